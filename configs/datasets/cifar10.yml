@@ -1,0 +1,24 @@
+# OpenOOD's CIFAR-10 benchmark. Paths are relative to --data-root.
+dataset:
+  name: cifar10
+  num_classes: 10
+  pre_size: 32
+  image_size: 32
+  interpolation: bilinear
+  normalization_type: cifar10
+  train: {data_dir: images_classic, imglist_pth: benchmark_imglist/cifar10/train_cifar10.txt}
+  val: {data_dir: images_classic, imglist_pth: benchmark_imglist/cifar10/val_cifar10.txt}
+  test: {data_dir: images_classic, imglist_pth: benchmark_imglist/cifar10/test_cifar10.txt}
+
+ood_dataset:
+  val: {data_dir: images_classic, imglist_pth: benchmark_imglist/cifar10/val_tin.txt}
+  nearood:
+    datasets: [cifar100, tin]
+    cifar100: {data_dir: images_classic, imglist_pth: benchmark_imglist/cifar10/test_cifar100.txt}
+    tin: {data_dir: images_classic, imglist_pth: benchmark_imglist/cifar10/test_tin.txt}
+  farood:
+    datasets: [mnist, svhn, texture, places365]
+    mnist: {data_dir: images_classic, imglist_pth: benchmark_imglist/cifar10/test_mnist.txt}
+    svhn: {data_dir: images_classic, imglist_pth: benchmark_imglist/cifar10/test_svhn.txt}
+    texture: {data_dir: images_classic, imglist_pth: benchmark_imglist/cifar10/test_texture.txt}
+    places365: {data_dir: images_classic, imglist_pth: benchmark_imglist/cifar10/test_places365.txt}

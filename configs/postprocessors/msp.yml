@@ -1,0 +1,3 @@
+postprocessor:
+  name: msp
+  APS_mode: false

@@ -1,0 +1,1 @@
+"""OpenOOD's benchmark without OpenOOD: lists, classifiers, scores, metrics and tables."""

@@ -1,0 +1,1 @@
+"""The `diffnb` command. Commands import the library when run, which keeps `--help` fast."""

@@ -1,0 +1,107 @@
+"""Commands that train and try a denoiser."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .common import EXISTING, FILE, FOLDER, SAMPLER, data_root_option, id_option, set_option
+
+VALIDATION_SHARE = 20  # one image in this many of a plain folder is held out
+
+denoiser_argument = click.argument("denoiser")
+steps_option = click.option("--steps", type=click.IntRange(1, 1000), default=50, show_default=True)
+sampler_option = click.option("--sampler", type=SAMPLER, default="ddim", show_default=True)
+picture_option = click.option("--out", type=FILE, required=True, help="The picture to write.")
+
+
+@click.command()
+@id_option
+@data_root_option
+@click.option("--images", type=FOLDER, help="Instead of --id: one subfolder per class.")
+@click.option(
+    "--config",
+    "configs",
+    multiple=True,
+    metavar="FILE",
+    help="A recipe's file or name. Repeatable.",
+)
+@set_option
+@click.option("--out", type=FOLDER, required=True, help="The denoiser's folder.")
+def train(
+    identity: str | None,
+    data_root: Path,
+    images: Path | None,
+    configs: tuple[str, ...],
+    assignments: tuple[str, ...],
+    out: Path,
+) -> None:
+    """Train a denoiser, or continue the run in --out."""
+    from ..benchmark.datasets import describes_data, load_benchmark
+    from ..config import parse_assignments, read_config
+    from ..diffusion.recipe import build_denoiser, load_recipe
+    from ..diffusion.training import Training, train_denoiser
+    from ..images import Crop, read_class_folders
+    from ..runtime import pick_device
+
+    files = {name: read_config(Path(name)) for name in configs if Path(name).is_file()}
+    data_files = [name for name, config in files.items() if describes_data(config)]
+    if (images is None) == (identity is None and not data_files):
+        raise click.UsageError("give either --id or --images")
+    recipes = [name for name in configs if name not in data_files or "trainer" in files[name]]
+    recipe = load_recipe(recipes, parse_assignments(assignments))
+    pick_device()
+    if images is None:
+        benchmark = load_benchmark(identity, data_root, [Path(name) for name in data_files])
+        classes, size = benchmark.dataset.num_classes, benchmark.dataset.image_size
+        training = train_denoiser(recipe, benchmark.train, benchmark.val, classes, size, out)
+    else:
+        everything, names = read_class_folders(images, Crop(1, 1))
+        denoiser = build_denoiser(recipe, len(names), None)
+        everything = everything.cropped(Crop(denoiser.shape[1], denoiser.shape[1]))
+        count = min(recipe.validation_images, max(1, len(everything) // VALIDATION_SHARE))
+        held = set(everything.spread_rows(count))
+        kept = everything.select(row for row in range(len(everything)) if row not in held)
+        training = Training(denoiser, recipe, kept, everything.select(sorted(held)), out)
+        training.run()
+    hint = "" if training.step >= recipe.steps else "; the same command continues it"
+    click.echo(f"Saved {out} at step {training.step} of {recipe.steps}{hint}")
+
+
+@click.command()
+@denoiser_argument
+@click.option("--count", type=click.IntRange(1, 4096), default=16, show_default=True)
+@click.option("--label", "labels", type=int, multiple=True, help="A class to draw. Repeatable.")
+@click.option("--guidance", type=click.FloatRange(0, 100), default=0.0, show_default=True)
+@steps_option
+@sampler_option
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0)
+@picture_option
+def sample(denoiser: str, out: Path, **options: Any) -> None:
+    """Draw a grid of images from DENOISER."""
+    from ..diffusion import generation
+    from ..diffusion.loading import load_denoiser
+    from ..images import save_grid
+
+    save_grid(generation.sample(load_denoiser(denoiser), **options), out, columns=8)
+
+
+@click.command()
+@denoiser_argument
+@click.argument("first", type=EXISTING)
+@click.argument("second", type=EXISTING)
+@click.option("--mode", type=click.Choice(["symmetric", "asymmetric"]), default="symmetric")
+@click.option("--frames", type=click.IntRange(2, 256), default=9, show_default=True)
+@steps_option
+@sampler_option
+@picture_option
+def interpolate(denoiser: str, first: Path, second: Path, out: Path, **options: Any) -> None:
+    """Draw a row of images that lead from FIRST to SECOND."""
+    from ..diffusion import generation
+    from ..diffusion.loading import load_denoiser
+    from ..images import Crop, save_grid, to_rgb
+
+    model = load_denoiser(denoiser)
+    crop = Crop(model.shape[1], model.shape[1])
+    frames = generation.interpolate(model, crop(to_rgb(first)), crop(to_rgb(second)), **options)
+    save_grid(frames, out, columns=len(frames))

@@ -1,0 +1,118 @@
+"""Commands for the engineer: fit on a folder, score new images, and see why."""
+
+from pathlib import Path
+
+import click
+
+from .common import EXISTING, FILE, FOLDER, classifier_option, set_option
+
+rate_option = click.option(
+    "--false-alarm-rate",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=0.05,
+    show_default=True,
+    help="The share of in-distribution images that may be flagged.",
+)
+
+
+@click.command()
+@click.option("--images", type=FOLDER, required=True, help="One subfolder per class.")
+@click.option("--calibration", type=FOLDER, help="ID images that the classifier has never seen.")
+@classifier_option
+@click.option("--normalization", help="cifar10, imagenet, ... or three means and three s.d.")
+@click.option("--image-size", type=click.IntRange(1, 1024), help="The classifier's input size.")
+@click.option("--postprocessor", "name", metavar="NAME", help="By default, diffknn.")
+@click.option("--config", "configs", type=FILE, multiple=True, help="OpenOOD YAML. Repeatable.")
+@set_option
+@click.option("--out", type=FOLDER, required=True, help="The detector's folder.")
+def fit(
+    images: Path,
+    calibration: Path | None,
+    classifier: str,
+    normalization: str | None,
+    image_size: int | None,
+    name: str | None,
+    configs: tuple[Path, ...],
+    assignments: tuple[str, ...],
+    out: Path,
+) -> None:
+    """Fit a detector on a folder of images and save it."""
+    from ..config import parse_assignments
+    from ..deploy import fitting, folder
+    from ..runtime import is_main, pick_device
+    from .selection import choose_setups
+
+    names = [name] if name else [] if configs else [fitting.DEFAULT_POSTPROCESSOR]
+    setup, *others = choose_setups(names, configs, parse_assignments(assignments))
+    if others:
+        raise click.UsageError("the configs name more than one postprocessor")
+    pick_device()
+    folder.check_destination(out)
+    detector = fitting.fit(
+        images,
+        classifier,
+        setup,
+        calibration=calibration,
+        normalization=normalization,
+        image_size=image_size,
+    )
+    if is_main():
+        detector.save(out)
+        note = "" if calibration else " Without --calibration it gives scores but no verdicts."
+        click.echo(f"Saved {out}.{note}")
+
+
+@click.command()
+@click.argument("detector", type=EXISTING)
+@click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path))
+@rate_option
+@click.option("--group", is_flag=True, help="Also test whether the images have shifted as a whole.")
+@click.option("--out", type=FILE, required=True, help="The CSV file to write.")
+def score(
+    detector: Path, paths: tuple[Path, ...], false_alarm_rate: float, group: bool, out: Path
+) -> None:
+    """Score image files, and the images in folders.
+
+    The exit status is 1 if any image could not be read.
+    """
+    from ..deploy.fitted import load
+    from ..deploy.spreadsheet import check_destination, write_verdicts
+    from ..runtime import is_main
+
+    check_destination(out)
+    fitted = load(detector)
+    if group:
+        fitted.require_calibration()
+    verdicts = fitted.score(paths, false_alarm_rate)
+    if not is_main():
+        return
+    write_verdicts(verdicts, out)
+    failed = [verdict for verdict in verdicts if verdict.error]
+    flagged = sum(bool(verdict.is_ood) for verdict in verdicts)
+    outcome = "no calibration, so no verdicts" if fitted.calibration is None else f"{flagged} OOD"
+    click.echo(f"Wrote {out}: {len(verdicts) - len(failed)} images scored, {outcome}")
+    if group:
+        p_value = fitted.shift_p_value(verdicts)
+        finding = "has shifted" if p_value <= false_alarm_rate else "shows no shift"
+        click.echo(f"The group {finding} (p = {p_value:.3g})")
+    if failed:
+        raise click.ClickException(f"{len(failed)} image(s) not scored. First: {failed[0].error}")
+
+
+@click.command()
+@click.argument("inputs", nargs=-1, required=True, type=EXISTING, metavar="[DETECTOR] IMAGE")
+@click.option("--detector", type=EXISTING, help="The folder that `diffnb fit` wrote.")
+@rate_option
+@click.option("--out", type=FILE, default="explanation.png", show_default=True)
+def explain(
+    inputs: tuple[Path, ...], detector: Path | None, false_alarm_rate: float, out: Path
+) -> None:
+    """Draw why IMAGE got its score."""
+    from ..deploy.fitted import load
+    from ..report.explanation import draw_explanation
+
+    given = inputs if detector is None else (detector, *inputs)
+    if len(given) != 2:
+        raise click.UsageError("give one detector and one image")
+    draw_explanation(load(given[0]), given[1], false_alarm_rate, out)
+    click.echo(f"Wrote {out}")

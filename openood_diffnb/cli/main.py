@@ -1,0 +1,40 @@
+"""The `diffnb` command group."""
+
+import logging
+import os
+from typing import Any
+
+import click
+
+from .. import __version__
+from ..errors import DiffNBError
+from .benchmark import attack, download, evaluate, openood, report
+from .demo import demo
+from .denoisers import interpolate, sample, train
+from .deploy import explain, fit, score
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (DiffNBError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """Diffusion-based out-of-distribution detection."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    log = logging.getLogger("openood_diffnb")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+
+
+for command in (
+    *(demo, train, sample, interpolate),
+    *(download, evaluate, report, attack, openood),
+    *(fit, score, explain),
+):
+    main.add_command(command)

@@ -1,0 +1,1 @@
+"""Detectors that are fitted on a folder, calibrated, saved and used on new images."""

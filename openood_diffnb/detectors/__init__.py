@@ -1,0 +1,1 @@
+"""One module per method, behind the interface in `base`."""

@@ -1,0 +1,51 @@
+"""Altered copies of training images, which teach a probe what an ordinary image looks like."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+from torch import Tensor
+
+_CHANNEL_ORDERS = [list(order) for order in permutations(range(3))][1:]
+
+
+@dataclass(frozen=True)
+class View:
+    family: str
+    share: float  # copies to make, as a share of the budget of images
+    alter: Callable[[Tensor, int], Tensor]  # an image, and a number that picks the variant
+
+
+def _wrap(image: Tensor, variant: int) -> Tensor:
+    """Shift by about half the image with wrap-around, which cuts the object into four."""
+    steps = (variant % 13, variant // 13 % 13)
+    return image.roll([image.shape[-1] * (10 + step) // 32 for step in steps], (1, 2))
+
+
+def _recolour(image: Tensor, variant: int) -> Tensor:
+    shuffled = image[_CHANNEL_ORDERS[variant % len(_CHANNEL_ORDERS)]]
+    return shuffled if variant % 2 else 255 - shuffled
+
+
+ORIGINAL = View("original", 1, lambda image, _: image)
+ALTERED = (
+    View("rotation", 1 / 3, lambda image, _: image.rot90(1, (1, 2))),
+    View("rotation", 1 / 3, lambda image, _: image.rot90(2, (1, 2))),
+    View("rotation", 1 / 3, lambda image, _: image.rot90(3, (1, 2))),
+    View("wrap", 1 / 6, _wrap),
+    View("colour", 1 / 6, _recolour),
+)
+
+
+def chosen_views(families: Sequence[str]) -> list[View]:
+    return [ORIGINAL, *(view for view in ALTERED if view.family in families)]
+
+
+def plan_copies(count: int, budget: int, view: View) -> np.ndarray:
+    """Which of `count` images get this view. A small set gets every view of every image."""
+    if view is ORIGINAL:
+        return np.arange(count)
+    order = np.random.RandomState(0).permutation(count)
+    start = sum(round(earlier.share * budget) for earlier in ALTERED[: ALTERED.index(view)])
+    return np.roll(order, -start)[: max(1, round(view.share * budget))]

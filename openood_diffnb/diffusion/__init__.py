@@ -1,0 +1,1 @@
+"""Noise schedule, denoisers, samplers and training."""

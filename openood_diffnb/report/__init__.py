@@ -1,0 +1,1 @@
+"""Plots, explanations, exports and the HTML page."""

@@ -1,0 +1,85 @@
+"""Where the work runs: the device, and the processes that `torchrun` or `accelerate` started."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from tqdm import tqdm
+
+T = TypeVar("T")
+log = logging.getLogger("openood_diffnb")
+
+
+@cache
+def pick_device() -> torch.device:
+    """CUDA, then MPS, then the CPU, unless $DIFFNB_DEVICE names one. Joins the other processes."""
+    found = torch.accelerator.current_accelerator(check_available=True)
+    device = torch.device(os.environ.get("DIFFNB_DEVICE") or found or "cpu")
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        from accelerate import PartialState
+
+        # One process may train a probe while the others wait for it.
+        device = PartialState(cpu=device.type != "cuda", timeout=timedelta(hours=2)).device
+    if is_main():
+        log.info("Running on %s, %d process(es)", device, world_size())
+    return device
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def is_main() -> bool:
+    return rank() == 0
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value, in rank order."""
+    if world_size() == 1:
+        return [value]
+    values: list[Any] = [None] * world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def everywhere(condition: bool) -> bool:
+    return all(gather(condition))
+
+
+def on_main(compute: Callable[[], T]) -> T:
+    """Compute in the first process only, and give the result to all."""
+    result: Any = compute() if is_main() else None
+    return gather(result)[0]
+
+
+def progress(description: str, total: int, unit: str = "img", **extra: Any) -> tqdm:
+    """A progress bar that stays silent for short work, and in all processes but the first."""
+    interval = 0.2 if sys.stderr.isatty() else 10  # a log file needs few updates
+    extra = {"disable": not is_main(), "delay": 1, "mininterval": interval, "leave": False, **extra}
+    return tqdm(desc=description, total=total, unit=unit, **extra)
+
+
+def shared_map(
+    work: Callable[[range], T], count: int, chunk: int, description: str, show: bool = True
+) -> Iterator[T]:
+    """Split `range(count)` into chunks, deal them out, and yield all results in order.
+
+    Each chunk is computed by exactly one process, and its bounds do not depend on how many run.
+    """
+    chunks = [range(start, min(start + chunk, count)) for start in range(0, count, chunk)]
+    with progress(description, count, disable=not (show and is_main())) as bar:
+        for first in range(0, len(chunks), world_size()):
+            dealt = chunks[first : first + world_size()]
+            for results in gather([work(rows) for rows in dealt[rank() : rank() + 1]]):
+                yield from results
+            bar.update(sum(map(len, dealt)))
