@@ -18,6 +18,7 @@ from .storage import digest
 
 MAX_PIXELS = 64_000_000
 MAX_ASPECT_RATIO = 100
+PICTURE_FORMATS = ("PNG", "JPEG", "AVIF", "BMP", "GIF", "JPEG2000", "PPM", "TIFF", "WEBP")
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
 Interpolation = Literal["nearest", "bilinear", "bicubic"]
 
@@ -29,7 +30,7 @@ def to_rgb(source: ImageLike) -> Image.Image:
     if isinstance(source, Image.Image):
         return _as_displayed(source)
     try:
-        with Image.open(source) as image:
+        with Image.open(source, formats=PICTURE_FORMATS) as image:
             return _as_displayed(image)
     except Exception as error:  # Pillow's decoders raise many types on damaged files
         reason = getattr(error, "strerror", None) or error
@@ -96,6 +97,14 @@ class Crop:
 
 
 @dataclass(frozen=True)
+class Listing:
+    """The list that names a set's images, and the folder in which its paths start."""
+
+    name: str
+    folder: Path
+
+
+@dataclass(frozen=True)
 class ImageSet:
     """Labelled images that are decoded only when read. The label of an OOD image is -1."""
 
@@ -103,7 +112,8 @@ class ImageSet:
     names: Sequence[str]
     labels: Sequence[int]
     transform: Callable[[Image.Image], Tensor]
-    origins: Sequence[str] = ()  # such as a list's file and line, for error messages
+    listing: Listing | None = None
+    lines: Sequence[int] = ()  # each image's line in the listing
 
     @classmethod
     def from_pixels(cls, pixels: Tensor, labels: Iterable[int] | None = None) -> "ImageSet":
@@ -118,17 +128,20 @@ class ImageSet:
     def read(self, rows: Iterable[int] | None = None) -> Tensor:
         return torch.stack([self._read(i) for i in (range(len(self)) if rows is None else rows)])
 
+    def source(self, row: int) -> ImageLike:
+        return self.listing.folder / self.sources[row] if self.listing else self.sources[row]
+
     def _read(self, row: int) -> Tensor:
         try:
-            return self.transform(to_rgb(self.sources[row]))
+            return self.transform(to_rgb(self.source(row)))
         except DiffNBError as error:
-            if not self.origins:
+            if self.listing is None:
                 raise
-            raise DiffNBError(f"{self.origins[row]}: {error}") from error
+            raise DiffNBError(f"{self.listing.name}, line {self.lines[row]}: {error}") from error
 
     def select(self, rows: Iterable[int]) -> "ImageSet":
         kept = list(rows)
-        columns = ("sources", "names", "labels", "origins")
+        columns = ("sources", "names", "labels", "lines")
         filled = {name: values for name in columns if (values := getattr(self, name))}
         chosen: dict[str, Any] = {k: [values[i] for i in kept] for k, values in filled.items()}
         return replace(self, **chosen)
@@ -152,23 +165,26 @@ class ImageSet:
         return digest(list(chunks), list(self.labels))
 
 
-def find_images(folder: Path) -> list[Path]:
-    """The image files at any depth, sorted. Hidden files and other file types are passed over."""
-    readable = Image.registered_extensions().items()
-    # Formats that Pillow cannot decode still count, so that they are reported and not skipped.
-    suffixes = {suffix for suffix, kind in readable if kind in _PICTURE_FORMATS} | {
+def is_image_name(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    # Pillow cannot decode HEIC by itself; such files are to be reported, not skipped.
+    return Image.registered_extensions().get(suffix) in PICTURE_FORMATS or suffix in (
         ".heic",
         ".heif",
-    }
+    )
+
+
+def find_images(folder: Path) -> list[Path]:
+    """The image files at any depth, sorted. Hidden files and other file types are passed over."""
     found = []
-    for parent, folders, files in os.walk(folder, followlinks=True):
+    for parent, folders, files in os.walk(folder, onerror=_reraise, followlinks=True):
         folders[:] = filter(is_visible, folders)
-        paths = (Path(parent, name) for name in files if is_visible(name))
-        found += [path for path in paths if path.suffix.lower() in suffixes]
+        found += filter(is_image_name, (Path(parent, name) for name in files if is_visible(name)))
     return sorted(found)
 
 
-_PICTURE_FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TGA", "TIFF", "WEBP"}
+def _reraise(error: OSError) -> None:
+    raise error
 
 
 def is_visible(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
@@ -21,16 +22,18 @@ Tensors = dict[str, Tensor]
 
 
 def cache_root() -> Path:
-    return platformdirs.user_cache_path("openood-diffnb")
+    return Path(os.environ.get("DIFFNB_CACHE") or platformdirs.user_cache_path("openood-diffnb"))
 
 
 def digest(*parts: Any) -> str:
-    """SHA-256 of tensors, mappings of them, and anything that JSON can hold."""
+    """SHA-256 of tensors, bytes, mappings of them, and anything that JSON can hold."""
     hasher = hashlib.sha256()
     for part in parts:
         if isinstance(part, Tensor):
             hasher.update(f"{part.dtype}{tuple(part.shape)}".encode())
             hasher.update(part.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        elif isinstance(part, bytes):
+            hasher.update(part)
         elif isinstance(part, Mapping):
             hasher.update(digest(*(x for key in sorted(part) for x in (key, part[key]))).encode())
         else:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..config import read_text
 from ..errors import DiffNBError
-from ..images import ImageSet
+from ..images import ImageSet, Listing
 from ..storage import write_text
 
 MAX_LIST_BYTES = 256 << 20
@@ -28,7 +28,7 @@ def parse_lines(
 
     With `classes`, each label must be one of them. Without, the list is OOD and its labels are -1.
     """
-    paths, names, labels, origins = [], [], [], []
+    names, labels, numbers = [], [], []
     for number, line in enumerate(lines, 1):
         fields = line.removeprefix("\ufeff").strip().rsplit(None, 1)
         if not fields:
@@ -44,13 +44,12 @@ def parse_lines(
         path = os.path.join(data_dir, name)  # noqa: PTH118 (pathlib would double the start-up)
         if not os.path.isfile(path):  # noqa: PTH113
             raise DiffNBError(f"{place}: the image {path} does not exist")
-        paths.append(path)
         names.append(name)
         labels.append(-1 if classes is None else label)
-        origins.append(place)
-    if not paths:
+        numbers.append(number)
+    if not names:
         raise DiffNBError(f"{origin} lists no images")
-    return ImageSet(paths, names, labels, transform, origins)
+    return ImageSet(names, names, labels, transform, Listing(str(origin), data_dir), numbers)
 
 
 def read_list(

@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..detectors.classifier import Normalization
 from ..errors import DiffNBError
 
@@ -26,8 +28,9 @@ def parse_normalization(given: NormalizationLike) -> Normalization:
     if isinstance(given, str) and given.lower() in KNOWN:
         return KNOWN[given.lower()]
     try:
-        numbers = [float(part) for part in re.findall(r"[^\s,;/:()\[\]']+", str(given))]
-    except ValueError:
+        parts = re.findall(r"[^\s,;/:()\[\]]+", given) if isinstance(given, str) else given
+        numbers = np.asarray(parts, float).ravel().tolist()
+    except (ValueError, TypeError):
         numbers = []
     if len(numbers) == 2:
         numbers = [numbers[0]] * 3 + [numbers[1]] * 3

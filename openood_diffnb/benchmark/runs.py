@@ -55,7 +55,11 @@ def write_run(
         "groups": benchmark.groups,
         "classifier": classifier,
         "crop": vars(benchmark.crop),
-        "image_folders": {name: _image_folder(s) for name, s in benchmark.test_sets.items()},
+        "image_folders": {
+            name: str(images.listing.folder.resolve())
+            for name, images in benchmark.test_sets.items()
+            if images.listing
+        },
         "device": str(pick_device()),
         "processes": world_size(),
         "versions": {
@@ -75,10 +79,6 @@ def write_run(
         first = next(iter(seeds.values())).facts
         write_text(scratch / "ood.csv", summary_table(tables).to_csv())
         write_json(scratch / RUN_FILE, {**common, "seeds": list(seeds), **first})
-
-
-def _image_folder(images: ImageSet) -> str:
-    return str(Path(str(images.sources[0]).removesuffix(images.names[0])).resolve())
 
 
 class Run:

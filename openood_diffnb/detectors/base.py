@@ -69,6 +69,14 @@ class Detector(ABC, Generic[OptionsT]):
     def score(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """`pred` and `conf` for at most about `chunk_size` images."""
 
+    def reference_images(self, train: ImageSet) -> ImageSet | None:
+        """The training images whose nearness explains a score, if any do."""
+        return None
+
+    def nearest_references(self, pixels: Tensor, count: int) -> Tensor:
+        """For each image, the rows of `reference_images` that are closest to it."""
+        raise NotImplementedError
+
     def models(self) -> dict[str, str]:
         """The hash of each model in use."""
         return {"classifier": self.classifier.fingerprint}

@@ -50,6 +50,11 @@ class Classifier(ABC):
             results = [self.run(x / 255 if x.dtype == torch.uint8 else x, names) for x in pieces]
         return [torch.cat(column).float() for column in zip(*results, strict=True)]
 
+    def predict(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The most likely class, and its softmax probability."""
+        belief, pred = self.outputs(images, "logits")[0].softmax(1).max(1)
+        return pred, belief
+
     @property
     def max_batch(self) -> int:
         budget = GPU_PIXEL_BUDGET if self.device.type == "cuda" else CPU_PIXEL_BUDGET
@@ -91,7 +96,7 @@ class TorchClassifier(Classifier):
     def run(self, images: Tensor, names: Sequence[str]) -> Sequence[Tensor]:
         if any(module.training for module in self.net.modules()):
             self.net.eval()
-        x = ((images - self._mean) / self._std).contiguous(memory_format=self._layout)
+        x = self.normalize(images).contiguous(memory_format=self._layout)
         wanted = set(names) - {"logits"}
         if not wanted:
             found = {"logits": self.net(x)}
@@ -104,6 +109,9 @@ class TorchClassifier(Classifier):
         if missing := wanted - found.keys():
             raise DiffNBError(f"the classifier has no `{min(missing)}`, only {', '.join(found)}")
         return [found[name].flatten(1) for name in names]
+
+    def normalize(self, images: Tensor) -> Tensor:
+        return (images - self._mean.to(images.device)) / self._std.to(images.device)
 
     def _hooked(self, x: Tensor, with_maps: bool) -> tuple[Tensor, list[Tensor]]:
         """The logits; the last map of each resolution; the input of the layer that gives logits."""

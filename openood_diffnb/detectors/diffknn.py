@@ -87,15 +87,12 @@ class DiffKNN(DiffusionDetector[DiffKNNOptions]):
     def learn(self, train: ImageSet) -> Tensors:
         if len(train) < MIN_IMAGES:
             raise DiffNBError(f"diffknn needs {MIN_IMAGES} training images, and got {len(train)}")
-        options = self.options
-        rows = train.spread_rows(options.probe_images)
-        images = train.select(rows)
+        options, images = self.options, self.reference_images(train)
         recipe = options.model_dump(include={"probe_images", "probe_epochs", "views", "seed"})
         key = digest(self.source_key, train.fingerprint, recipe)
         return {
             **cached_tensors("probes", key, lambda: self._learn_probe(images)),
             **self._learn_classifier(images),
-            "rows": torch.tensor(rows),
         }
 
     def _describe_copies(self, images: ImageSet, rows: np.ndarray, view: View) -> list[Tensor]:
@@ -146,10 +143,6 @@ class DiffKNN(DiffusionDetector[DiffKNNOptions]):
             "symmetric": (mirrored.cpu() == pred[trial]).float().mean() >= MIRROR_AGREEMENT,
         }
 
-    def second_opinion(self, content: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The probe's hidden layer and logits."""
-        return run_probe(under("probe", self.state), content)
-
     def _inspect(self, pixels: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """`pred`, `conf`, and the bank rows of the `count` nearest training images."""
         options, state = self.options, self.state
@@ -159,7 +152,7 @@ class DiffKNN(DiffusionDetector[DiffKNNOptions]):
             mirrored = logits_and_feature(self.classifier, pixels.flip(3), self.keep_work)
             logits, feature = (logits + mirrored[0]) / 2, F.normalize(feature + mirrored[1])
         texture, content = (v.to(pred.device) for v in self.describe(pixels, self.shares_work))
-        hidden, probe_logits = self.second_opinion(content, pixels)
+        hidden, probe_logits = run_probe(under("probe", state), content)
 
         scaled = (logits - logits.mean(1, keepdim=True)) * state["logit_scale"]
         evidence = scaled[:, state["columns"]] + class_evidence(probe_logits, state["ordinary"])
@@ -180,8 +173,11 @@ class DiffKNN(DiffusionDetector[DiffKNNOptions]):
     def score(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         return self._inspect(pixels, self.options.K)[:2]
 
-    def nearest_training_rows(self, pixels: Tensor, count: int) -> Tensor:
-        return self.state["rows"][self._inspect(pixels, count)[2]]
+    def reference_images(self, train: ImageSet) -> ImageSet:
+        return train.select(train.spread_rows(self.options.probe_images))  # sorted by class
+
+    def nearest_references(self, pixels: Tensor, count: int) -> Tensor:
+        return self._inspect(pixels, count)[2]
 
 
 DETECTOR = DiffKNN

@@ -9,7 +9,7 @@ from ..storage import Tensors
 
 
 def fit_gaussian(vectors: Tensor, held_out: Tensor) -> Tensors:
-    """The covariance is shrunk (Chen et al. 2010), and `held_out` sets the scale of the distance."""
+    """The covariance is shrunk (Chen et al. 2010). `held_out` sets the distance's scale."""
     from sklearn.covariance import oas
 
     mean, std = vectors.mean(0), vectors.std(0).clamp_min(1e-6)

@@ -15,7 +15,10 @@ class KNNOptions(Options):
 
 
 class KNN(Detector[KNNOptions]):
-    """conf = -|z - z_K|^2, for the unit feature z and its K-th nearest in training (Sun et al. 2022)."""
+    """conf = -|z - z_K|^2 (Sun et al. 2022).
+
+    z is the unit-length feature, and z_K its K-th nearest among the training images'.
+    """
 
     options_type = KNNOptions
     scoring_options = frozenset({"K"})
@@ -29,7 +32,10 @@ class KNN(Detector[KNNOptions]):
         logits, feature = logits_and_feature(self.classifier, pixels, self.keep_work)
         return logits.argmax(1), -nearest(feature, self.state["bank"], self.options.K)[0][:, -1]
 
-    def nearest_training_rows(self, pixels: Tensor, count: int) -> Tensor:
+    def reference_images(self, train: ImageSet) -> ImageSet:
+        return train
+
+    def nearest_references(self, pixels: Tensor, count: int) -> Tensor:
         feature = logits_and_feature(self.classifier, pixels, stored=False)[1]
         return nearest(feature, self.state["bank"], count)[1]
 

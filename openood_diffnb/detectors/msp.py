@@ -12,8 +12,7 @@ class MSP(Detector[Options]):
     options_type = Options
 
     def score(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        conf, pred = self.classifier.outputs(pixels, "logits")[0].softmax(1).max(1)
-        return pred, conf
+        return self.classifier.predict(pixels)
 
 
 DETECTOR = MSP

@@ -92,7 +92,7 @@ def merge_low_rank(unet: Any) -> None:
 
 
 def attach(unet: Any, kind: str, classes: int, size: int) -> ClassHead | None:
-    """Freeze `unet` and add an untrained add-on: a `head` of width, or `lowrank` of rank, `size`."""
+    """Freeze `unet` and give it an untrained add-on, whose width or rank is `size`."""
     unet.requires_grad_(False)
     if kind == "head":
         return ClassHead(unet, classes, size)

@@ -31,7 +31,7 @@ class Batch:
         return Batch(self.pixels[rows], self.labels[rows], self.times[rows], self.noise[rows])
 
     def errors(self, denoiser: Denoiser, wrapped: nn.Module | None = None) -> Tensor:
-        """Each example's mean squared error. `wrapped` is the denoiser as distributed for training."""
+        """Each example's mean squared error. `wrapped` is the denoiser's training wrapper."""
         noise = self.noise.to(denoiser.device)
         noisy = denoiser.schedule.add_noise(denoiser.encode(self.pixels), noise, self.times)
         predicted = (wrapped or denoiser)(noisy, self.times, self.labels.to(denoiser.device))

@@ -73,7 +73,7 @@ class Recipe(Options):
 def load_recipe(
     configs: Iterable[str | Path] = (), overrides: Mapping[str, Any] | None = None
 ) -> Recipe:
-    """The paper's recipe, then each config (a file or a packaged recipe's name), then `overrides`."""
+    """The paper's recipe, then each config (a file or a packaged name), then `overrides`."""
     values: dict[str, Any] = {}
     for config in ("diffnb_paper", *configs):
         packaged = CONFIGS / "denoisers" / f"{config}.yml"

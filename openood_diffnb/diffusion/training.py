@@ -91,7 +91,7 @@ class Training:
         with self._exclusive(), progress("Training", until, "step", initial=self.step) as bar:
             out_of_time = False
             while self.step < until and not out_of_time:
-                losses.append(self._train_step())
+                losses.append(self.train_step())
                 now = time.monotonic()
                 self.seconds = earlier + now - start
                 out_of_time = gather(now - start > budget)[0]
@@ -114,7 +114,7 @@ class Training:
         except Timeout as error:
             raise DiffNBError(f"another run is training into {self.out}") from error
 
-    def _train_step(self) -> float:
+    def train_step(self) -> float:
         recipe = self.recipe
         if recipe.batch_size < world_size():
             raise DiffNBError(f"batch_size must be at least the {world_size()} processes")

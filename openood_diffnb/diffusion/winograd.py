@@ -14,7 +14,7 @@ MIN_CHANNELS, MIN_TILES = 96, 24
 
 
 def _transforms() -> tuple[Tensor, Tensor, Tensor]:
-    """B^T, G and A^T for flattened tiles, by Toom-Cook interpolation at five points and infinity."""
+    """B^T, G and A^T for flattened tiles, by interpolation at five points and infinity."""
     points = torch.tensor([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2], dtype=torch.float64)
 
     def evaluation(terms: int) -> Tensor:

@@ -28,7 +28,6 @@ from ..runtime import on_main
 from .importing import import_host, without_cuda
 
 PREFIX = "openood."  # selects OpenOOD's version of a postprocessor that we have too
-DEFAULT_BATCH_SIZE = 200
 # The networks that OpenOOD's Evaluator puts around the classifier for these postprocessors.
 WRAPPERS = {
     "react": "ReactNet",
@@ -58,15 +57,13 @@ class _Rows(Dataset[dict[str, Any]]):
     """The batch format of OpenOOD's `ImglistDataset`."""
 
     def __init__(self, images: ImageSet, classifier: TorchClassifier) -> None:
-        self.images, self.num_classes = images, classifier.classes
-        statistics = classifier.normalization
-        self.mean, self.std = torch.tensor([statistics.mean, statistics.std])[..., None, None]
+        self.images, self.classifier, self.num_classes = images, classifier, classifier.classes
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        data = (self.images.read([index])[0] / 255 - self.mean) / self.std
+        data = self.classifier.normalize(self.images.read([index])[0] / 255)
         label, name = self.images.labels[index], self.images.names[index]
         return {"data": data, "data_aux": data, "label": label, "index": index, "image_name": name}
 
@@ -80,7 +77,7 @@ class HostPostprocessor:
         return self.setup.name
 
     def job(self, classifier: TorchClassifier, benchmark: Benchmark, batch_size: int | None) -> Job:
-        return HostJob(self.setup, classifier, benchmark, batch_size or DEFAULT_BATCH_SIZE)
+        return HostJob(self.setup, classifier, benchmark, batch_size or classifier.max_batch)
 
 
 class HostJob:

@@ -1,0 +1,28 @@
+import click
+
+from openood_diffnb.report.page import paired_difference
+from openood_diffnb.report.plots import roc_figure
+
+from .comparison import compare, label
+from .lab import Lab, experiment
+
+DEFAULT = ("knn", "diffknn", "msp", "openood.knn", "vim", "rmds", "react")
+
+
+@experiment()
+@click.option("--postprocessor", "names", multiple=True, default=DEFAULT, show_default=True)
+def main(lab: Lab, names: tuple[str, ...]) -> None:
+    """The accuracy table, with each row's paired lead over the first."""
+    runs = compare(lab, names)
+    sets, groups = list(runs[0].mean.index), list(runs[0].groups)
+    rows: list[list[object]] = [
+        ["", *sets, *(f"{g} FPR@95" for g in groups), *(f"{g} lead" for g in groups), "images/s"]
+    ]
+    for run in runs:
+        leads = (
+            "{:+.2f} ({:+.2f} to {:+.2f})".format(*paired_difference(run, runs[0], g))
+            for g in groups
+        )
+        speed = run.facts["images_per_second"] or "stored"
+        rows.append([label(run), *run.mean["AUROC"], *run.mean["FPR@95"][groups], *leads, speed])
+    lab.report(rows, roc_figure(runs), lab.benchmark.test_sets)

@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import click
+import numpy as np
+import torch
+
+from openood_diffnb.benchmark.digits import photo_patches, split_digits, write_benchmark
+from openood_diffnb.cli.common import EXISTING, FOLDER
+from openood_diffnb.images import Crop, read_class_folders
+
+
+@click.command()
+@click.option("--images", type=EXISTING, required=True, help="Subfolders 0 to 9.")
+@click.option("--size", type=click.IntRange(8, 64), default=16, show_default=True)
+@click.option("--out", type=FOLDER, required=True)
+def main(images: Path, size: int, out: Path) -> None:
+    """Make a benchmark of MNIST: digits 0 to 5 against 6 to 9, and against photo patches."""
+    found = read_class_folders(images, Crop(size, size))[0]
+    shuffled = found.select(np.random.RandomState(0).permutation(len(found)).tolist())
+    inside, outside = split_digits(shuffled.read(), torch.tensor(shuffled.labels))
+    groups = {"nearood": ["digits6to9"], "farood": ["photos"]}
+    outside["photos"] = photo_patches(500, size)
+    click.echo(
+        f"--id {write_benchmark(out, 'mnist0to5', inside, outside, groups)} --data-root {out}"
+    )

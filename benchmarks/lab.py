@@ -1,0 +1,168 @@
+"""What every experiment shares: its arguments, its data, and where its results go."""
+
+import functools
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import click
+import numpy as np
+from matplotlib.figure import Figure
+
+from openood_diffnb import DiffNBError, load_denoiser
+from openood_diffnb.benchmark.classifiers import load_network
+from openood_diffnb.benchmark.datasets import Benchmark, ListFile, load_benchmark
+from openood_diffnb.benchmark.evaluation import wrap_networks
+from openood_diffnb.benchmark.metrics import auroc
+from openood_diffnb.benchmark.scoring import Scorer
+from openood_diffnb.cli.common import FOLDER, data_root_option, id_option, set_option
+from openood_diffnb.config import parse_assignments
+from openood_diffnb.detectors.base import Detector
+from openood_diffnb.detectors.classifier import TorchClassifier
+from openood_diffnb.detectors.registry import Setup
+from openood_diffnb.diffusion.denoiser import Denoiser
+from openood_diffnb.diffusion.loading import PUBLIC_CIFAR10
+from openood_diffnb.images import ImageSet
+from openood_diffnb.report.exports import markdown_table
+from openood_diffnb.storage import write_text
+
+Rows = Sequence[Sequence[object]]
+
+
+@dataclass(frozen=True)
+class LimitedBenchmark(Benchmark):
+    limit: int | None = None
+    train_limit: int | None = None
+
+    def _read(self, listed: ListFile | None, what: str, classes: int | None) -> ImageSet:
+        images = super()._read(listed, what, classes)
+        return images.spread((self.train_limit if what == "train" else self.limit) or len(images))
+
+
+@dataclass
+class Lab:
+    name: str
+    identity: str
+    data_root: Path
+    classifier_spec: str | None
+    denoiser_source: str | None
+    limit: int | None
+    train_limit: int | None
+    assignments: dict[str, str]
+    out: Path
+
+    def load(self, configs: Sequence[Path] = ()) -> Benchmark:
+        whole = load_benchmark(self.identity, self.data_root, configs)
+        return LimitedBenchmark(**vars(whole), limit=self.limit, train_limit=self.train_limit)
+
+    @cached_property
+    def benchmark(self) -> Benchmark:
+        return self.load()
+
+    @property
+    def spec(self) -> str:
+        if self.classifier_spec is None:
+            raise DiffNBError("this experiment needs --classifier")
+        return self.classifier_spec
+
+    @cached_property
+    def classifier(self) -> TorchClassifier:
+        return wrap_networks({"": load_network(self.spec)}, self.benchmark)[""]
+
+    @cached_property
+    def denoiser(self) -> Denoiser:
+        return load_denoiser(self.denoiser_source or PUBLIC_CIFAR10)
+
+    def setup(self, name: str, /, **options: Any) -> Setup:
+        """The defaults, then whichever of `--denoiser` and `--set` apply, then `options`."""
+        setup = Setup.named(name)
+        given = {"denoiser": self.denoiser_source or "auto", **self.assignments}
+        return setup.assigned({k: v for k, v in given.items() if k in setup.args} | options)
+
+    def detector(self, name: str, /, **options: Any) -> Detector[Any]:
+        detector = self.setup(name, **options).build(self.classifier, self.benchmark.data)
+        detector.keep_work = True
+        detector.fit(self.benchmark.train if detector.needs_training_images else None)
+        return detector
+
+    def confs(self, detector: Detector[Any], sets: Mapping[str, ImageSet]) -> dict[str, np.ndarray]:
+        scorer = Scorer(detector)
+        return {name: scorer.score(images, name).conf for name, images in sets.items()}
+
+    @property
+    def near_sets(self) -> dict[str, ImageSet]:
+        """The ID test set, then the near-OOD sets."""
+        benchmark = self.benchmark
+        return {n: benchmark.test_sets[n] for n in (benchmark.name, *benchmark.groups["nearood"])}
+
+    @property
+    def validation_sets(self) -> dict[str, ImageSet]:
+        return {"ID val": self.benchmark.val, "OOD val": self.benchmark.ood_val}
+
+    def auroc(self, detector: Detector[Any], sets: Mapping[str, ImageSet] | None = None) -> float:
+        """The first set against each of the others, averaged. By default, near-OOD AUROC."""
+        inside, *outside = self.confs(detector, sets or self.near_sets).values()
+        return float(np.mean([auroc(inside, conf) for conf in outside]))
+
+    def report(
+        self, rows: Rows, figure: Figure | None = None, sets: Mapping[str, ImageSet] | None = None
+    ) -> None:
+        """Print the table, and write it and the figure to `out`, with the sizes of `sets`."""
+        text = markdown_table(
+            [[f"{x:.2f}" if isinstance(x, float) else x for x in r] for r in rows]
+        )
+        if sets:
+            text += f"\nImages: {', '.join(f'{name} {len(s)}' for name, s in sets.items())}.\n"
+        write_text(self.out / f"{self.name}.md", text)
+        if figure is not None:
+            figure.savefig(self.out / f"{self.name}.png", dpi=110)
+        click.echo(text)
+
+
+def experiment(limit: int | None = None) -> Callable[[Callable[..., None]], click.Command]:
+    """Make `function(lab, **its_own_options)` a command. `limit` is its default size."""
+
+    def decorate(function: Callable[..., None]) -> click.Command:
+        @click.command()
+        @id_option
+        @data_root_option
+        @click.option("--classifier", metavar="SPEC")
+        @click.option("--denoiser", help="A hub name or a folder.")
+        @click.option("--limit", type=click.IntRange(1), default=limit, help="Images per set.")
+        @click.option("--train-limit", type=click.IntRange(1), help="Training images.")
+        @set_option
+        @click.option("--out", type=FOLDER, default="runs/benchmarks", show_default=True)
+        @functools.wraps(function)
+        def command(**given: Any) -> None:
+            name = function.__module__.rpartition(".")[2]
+            identity = given.pop("identity") or "cifar10"
+            shared = ("data_root", "classifier", "denoiser", "limit", "train_limit")
+            try:
+                settings = [*map(given.pop, shared), parse_assignments(given.pop("assignments"))]
+                function(Lab(name, identity, *settings, given.pop("out")), **given)  # type: ignore[call-arg]
+            except DiffNBError as error:
+                raise click.ClickException(str(error)) from error
+
+        return command
+
+    return decorate
+
+
+@contextmanager
+def empty_cache() -> Iterator[Path]:
+    """For timings: nothing that is stored counts, here or in a child process."""
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, DIFFNB_CACHE=folder):
+        yield Path(folder)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start

@@ -1,0 +1,66 @@
+from typing import Any
+
+import click
+import numpy as np
+
+from openood_diffnb.benchmark.metrics import auroc
+from openood_diffnb.diffusion.recipe import load_recipe
+from openood_diffnb.diffusion.training import train_denoiser
+from openood_diffnb.images import ImageSet
+from openood_diffnb.report.plots import draw_histograms, draw_roc, panels
+
+from .lab import Lab, experiment
+
+
+@experiment(limit=5000)
+@click.option("--one-class", type=click.IntRange(0), default=0, show_default=True)
+@click.option("--unseen", type=int, multiple=True, help="By default, the last third of the rest.")
+@click.option("--config", "configs", multiple=True, help="Recipes to apply after `poster`.")
+def main(lab: Lab, one_class: int, unseen: tuple[int, ...], configs: tuple[str, ...]) -> None:
+    """The poster: one class against a trained "other" class, and its unconditional baseline.
+
+    `--set` changes the training recipe. Checkpoints are selected by validation loss.
+    """
+    benchmark = lab.benchmark
+    dataset, test = benchmark.dataset, benchmark.test
+    rest = [label for label in range(dataset.num_classes) if label != one_class]
+    held_out = list(unseen) or rest[-max(1, len(rest) // 3) :]
+
+    def of_classes(classes: list[int]) -> ImageSet:
+        return test.select(np.flatnonzero(np.isin(test.labels, classes)).tolist())
+
+    external = {name: s for name, s in benchmark.test_sets.items() if name != benchmark.name}
+    sets = {
+        f"class {one_class}": of_classes([one_class]),
+        "the rest": of_classes(rest),
+        f"classes {', '.join(map(str, held_out))}": of_classes(held_out),
+        **external,
+    }
+    variants: dict[str, dict[str, Any]] = {
+        "conditional (outlier data)": {},
+        f"without {list(sets)[2]} (outlier data)": {"held_out": held_out},
+        "unconditional": {"conditional": False},
+    }
+    protocol = {"one_class": one_class, "label_dropout": 0, "balanced": True, "keep_best": True}
+    figure, axes = panels(1, 1 + len(variants), 3.9, 3.4)
+    rows: list[list[object]] = [["AUROC", *list(sets)[1:]]]
+    for number, (name, changes) in enumerate(variants.items(), 1):
+        recipe = load_recipe(["poster", *configs], {**lab.assignments, **protocol, **changes})
+        folder = lab.out / f"poster-class{one_class}-{number}"
+        train_denoiser(
+            recipe, benchmark.train, benchmark.val, dataset.num_classes, dataset.image_size, folder
+        )
+        score = "binary" if recipe.conditional else "unconditional"
+        detector = lab.detector("condrecon_poster", denoiser=str(folder), score=score)
+        inside, others, unseen_only, *outside = lab.confs(detector, sets).values()
+        rows.append([name, *(auroc(inside, conf) for conf in (others, unseen_only, *outside))])
+        draw_roc(axes[0, 0], [(inside, conf) for conf in (others, *outside)], name)
+        xlabel = "error as the class − error as other" if recipe.conditional else "error"
+        draw_histograms(
+            axes[0, number], {f"class {one_class}": -inside, "the rest": -others}, xlabel
+        )
+        axes[0, number].set_title(name, fontsize=10)
+        axes[0, number].locator_params("x", nbins=5)
+    axes[0, 0].set_title("mean ± 1 s.d. over the OOD sets", fontsize=10)
+    axes[0, 0].legend(fontsize=7, frameon=False, loc="lower right")
+    lab.report(rows, figure, sets)

@@ -1,0 +1,28 @@
+import click
+
+from openood_diffnb.benchmark.adversarial import write_adversarial_sets
+from openood_diffnb.report.plots import roc_figure
+from openood_diffnb.storage import digest
+
+from .comparison import PAPER_BASELINES, compare, label, our_rows
+from .lab import Lab, experiment
+
+
+@experiment(limit=5000)
+@click.option("--postprocessor", "more", multiple=True, help="Another one to include.")
+def main(lab: Lab, more: tuple[str, ...]) -> None:
+    """DiffNB, Table 2: AUROC on PGD and OnePixel images, and scoring times."""
+    test = lab.benchmark.test
+    folder = lab.out / f"adversarial-{digest(lab.classifier.fingerprint, test.fingerprint)[:8]}"
+    if not (config := folder / "adversarial.yml").exists():
+        write_adversarial_sets(lab.benchmark, lab.classifier.net, len(test), 0, folder)
+    attacked = lab.load([config])
+    possible, impossible = our_rows(lab)
+    runs = compare(lab, ["msp", *PAPER_BASELINES, *possible, *more], attacked)
+    rows: list[list[object]] = [["", "PGD", "OnePixel", "ms per image"]]
+    for run in runs:
+        speed = run.facts["images_per_second"]
+        rows.append([label(run), *run.mean["AUROC"][:2], 1000 / speed if speed else "stored"])
+    fooled = [100 * (runs[0].seeds[0][n].pred != test.labels).mean() for n in runs[0].ood_names]
+    rows += [[name, *["not measured"] * 3] for name in impossible]
+    lab.report([*rows, ["misclassified, %", *fooled, ""]], roc_figure(runs), attacked.test_sets)

@@ -1,0 +1,88 @@
+"""Figures about runs. They use no pyplot, so they need no display and share no state."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from ..benchmark.metrics import roc
+from ..benchmark.runs import Run
+
+ROC_GRID = np.linspace(0, 1, 401)
+
+
+def plain(text: object) -> str:
+    """Matplotlib reads what stands between dollar signs as a formula."""
+    return str(text).encode(errors="backslashreplace").decode().replace("$", r"\$")
+
+
+def panels(rows: int, columns: int, width: float = 4.2, height: float = 3.2) -> tuple[Figure, Any]:
+    figure = Figure((width * columns, height * rows), layout="constrained")
+    axes = figure.subplots(rows, columns, squeeze=False)
+    for panel in axes.flat:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def show_image(panel: Axes, pixels: Tensor, title: str = "", colour: str = "black") -> None:
+    panel.imshow(pixels.permute(1, 2, 0).cpu().numpy(), interpolation="nearest")
+    panel.set_title(plain(title), fontsize=9, color=colour)
+    panel.set_axis_off()
+
+
+def draw_roc(panel: Axes, pairs: Sequence[tuple[np.ndarray, np.ndarray]], label: str) -> None:
+    """The mean curve over pairs of ID and OOD scores, with ± 1 s.d. between them shaded."""
+    curves = np.array([np.interp(ROC_GRID, *roc(*pair)) for pair in pairs])
+    mean, spread = curves.mean(0), curves.std(0)
+    (line,) = panel.plot(ROC_GRID, mean, label=plain(label))
+    panel.fill_between(
+        ROC_GRID, mean - spread, mean + spread, color=line.get_color(), alpha=0.12, lw=0
+    )
+    panel.set(xlabel="ID images rejected", ylabel="OOD images caught", xlim=(0, 1), ylim=(0, 1.01))
+    panel.legend(loc="lower right", frameon=False)
+
+
+def draw_histograms(panel: Axes, groups: Mapping[str, np.ndarray], xlabel: str) -> None:
+    low, high = np.percentile(np.concatenate(list(groups.values())), [0.5, 99.5])
+    edges = np.histogram_bin_edges([low, high], 40)
+    for name, values in groups.items():
+        panel.hist(values.clip(low, high), edges, density=True, alpha=0.5, label=plain(name))
+    panel.set(xlabel=xlabel, yticks=[])
+    panel.legend(frameon=False)
+
+
+def roc_figure(runs: Sequence[Run]) -> Figure:
+    groups = list(dict.fromkeys(group for run in runs for group in run.groups))
+    figure, axes = panels(1, len(groups), 5, 3.8)
+    for panel, group in zip(axes.flat, groups, strict=True):
+        panel.set_title(group)
+        for run in (run for run in runs if group in run.groups):
+            pairs = [(s[run.id_name].conf, s[n].conf) for s in run.seeds for n in run.groups[group]]
+            draw_roc(panel, pairs, run.name)
+    return figure
+
+
+def histogram_figure(run: Run) -> Figure:
+    figure, axes = panels(1, 1, 5, 2.9)
+    scores = run.seeds[0]
+    pooled = {g: np.concatenate([scores[n].conf for n in names]) for g, names in run.groups.items()}
+    draw_histograms(axes[0, 0], {run.id_name: scores[run.id_name].conf, **pooled}, "conf")
+    return figure
+
+
+def cost_figure(runs: Sequence[Run]) -> Figure | None:
+    timed = [run for run in runs if run.facts["images_per_second"]]
+    if not timed:
+        return None
+    figure, axes = panels(1, 1, 7, 3.6)
+    panel = axes[0, 0]
+    for run in timed:
+        cost = 1000 / run.facts["images_per_second"]
+        panel.scatter(cost, run.mean["AUROC"][next(iter(run.groups))], label=plain(run.name))
+    group = next(iter(timed[0].groups))
+    panel.set(xscale="log", xlabel="milliseconds per image", ylabel=f"{group} AUROC")
+    figure.legend(loc="outside right center", frameon=False)
+    return figure

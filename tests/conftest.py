@@ -1,0 +1,159 @@
+"""A toy benchmark, classifier and denoisers, built once."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+from PIL import Image
+
+from openood_diffnb.benchmark.classifier_training import train_classifier
+from openood_diffnb.benchmark.classifiers import load_network
+from openood_diffnb.benchmark.datasets import load_benchmark
+from openood_diffnb.benchmark.digits import write_digits
+from openood_diffnb.cli.main import main
+from openood_diffnb.detectors.classifier import TorchClassifier
+from openood_diffnb.detectors.registry import Setup
+from openood_diffnb.diffusion.recipe import load_recipe
+from openood_diffnb.diffusion.training import train_denoiser
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+os.environ["DIFFNB_DEVICE"] = "cpu"
+
+TINY = {"widths": [8, 16], "steps": 20, "batch_size": 16, "grid_images": 0, "validation_images": 8}
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    """An empty cache for every test."""
+    monkeypatch.setenv("DIFFNB_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """The demo's digits, with every fourth image of the validation and test lists."""
+    root = tmp_path_factory.mktemp("digits")
+    write_digits(root)
+    for path in (root / "lists").glob("*.txt"):
+        if path.stem != "train":
+            path.write_text("".join(path.read_text().splitlines(keepends=True)[::4]))
+    return root
+
+
+@pytest.fixture(scope="session")
+def benchmark(data):
+    return load_benchmark(str(data / "digits.yml"), data)
+
+
+@pytest.fixture(scope="session")
+def checkpoint(benchmark, tmp_path_factory):
+    path = tmp_path_factory.mktemp("classifier") / "best.ckpt"
+    train_classifier(benchmark.train, benchmark.normalization, path, 8, 8, shift=0, flip=False)
+    return path
+
+
+@pytest.fixture
+def classifier(checkpoint, benchmark):
+    return TorchClassifier(load_network(str(checkpoint)), benchmark.normalization, 8)
+
+
+@pytest.fixture(scope="session")
+def train_tiny(benchmark):
+    def train(out, configs=("small",), **overrides):
+        recipe = load_recipe(configs, {**TINY, **overrides})
+        return train_denoiser(recipe, benchmark.train, benchmark.val, 6, 8, out)
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def conditional(train_tiny, tmp_path_factory):
+    return str(train_tiny(tmp_path_factory.mktemp("conditional")).out)
+
+
+@pytest.fixture(scope="session")
+def unconditional(train_tiny, tmp_path_factory):
+    return str(train_tiny(tmp_path_factory.mktemp("unconditional"), conditional=False).out)
+
+
+@pytest.fixture
+def build(classifier, benchmark, conditional):
+    """A fitted detector by name, with the conditional denoiser unless another is given."""
+
+    def fitted(name, **options):
+        setup = Setup.named(name)
+        if "denoiser" in setup.args:
+            options = {"denoiser": conditional, **options}
+        detector = setup.assigned(options).build(classifier, benchmark.data)
+        detector.fit(benchmark.train.spread(120))
+        return detector
+
+    return fitted
+
+
+@pytest.fixture(scope="session")
+def folders(benchmark, tmp_path_factory):
+    """The digits as an engineer has them: `train/<class>/`, `calibration/` and `new/`."""
+    root = tmp_path_factory.mktemp("folders")
+    sets = {
+        "train": benchmark.train.spread(120),
+        "calibration": benchmark.test,
+        "new": benchmark.test_sets["photos"].spread(6),
+    }
+    for name, images in sets.items():
+        for row, (image, label) in enumerate(zip(images.read(), images.labels, strict=True)):
+            folder = root / name / (f"digit {label}" if name == "train" else "")
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image.permute(1, 2, 0).numpy()).save(folder / f"{row}.png")
+    return root
+
+
+@pytest.fixture
+def diffnb():
+    """Run the command in this process. An exception that a user would see as a traceback fails."""
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    return run
+
+
+@pytest.fixture
+def eval_arguments(data, checkpoint):
+    return ["eval", "--id", data / "digits.yml", "--data-root", data, "--classifier", checkpoint]
+
+
+@pytest.fixture
+def python():
+    """Run a new interpreter."""
+
+    def run(*arguments, status=0, **options):
+        command = [sys.executable, *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, text=True, **options)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result.stdout + result.stderr
+
+    return run
+
+
+@pytest.fixture
+def random_pixels():
+    def make(count, size=8):
+        random = torch.Generator().manual_seed(count)
+        return torch.randint(256, (count, 3, size, size), generator=random, dtype=torch.uint8)
+
+    return make

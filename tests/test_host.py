@@ -1,0 +1,227 @@
+"""Against a real, unedited OpenOOD checkout, with all data present so that none is fetched."""
+
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import yaml
+
+import openood_diffnb
+from openood_diffnb.benchmark.lists import write_list
+from openood_diffnb.benchmark.resnet import ResNet18
+from openood_diffnb.benchmark.runs import Run
+from openood_diffnb.diffusion.loading import save_denoiser
+from openood_diffnb.diffusion.recipe import build_denoiser, load_recipe
+
+pytestmark = pytest.mark.skipif(
+    not os.environ.get("OPENOOD_ROOT"), reason="set OPENOOD_ROOT to an OpenOOD checkout"
+)
+DATA_CONFIGS = [
+    "configs/datasets/cifar10/cifar10.yml",
+    "configs/preprocessors/base_preprocessor.yml",
+]
+TEST_CONFIGS = [
+    *DATA_CONFIGS,
+    "configs/datasets/cifar10/cifar10_ood.yml",
+    "configs/networks/resnet18_32x32.yml",
+    "configs/pipelines/test/test_ood.yml",
+]
+EVAL = ["eval", "--id=cifar10", "--data-root=data", "--classifier=nets/s0"]
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    """A copy of the checkout, because eval_ood.py reads `data` and `configs` beside itself."""
+    root = tmp_path_factory.mktemp("host") / "checkout"
+    unused = shutil.ignore_patterns(".git", "data", "results", "assets")
+    shutil.copytree(os.environ["OPENOOD_ROOT"], root, ignore=unused)
+    torch.manual_seed(0)
+    lists = root / "data/benchmark_imglist/cifar10"
+    outside = ("cifar100", "tin", "mnist", "svhn", "texture", "places365")
+    splits = [("train", "cifar10", 60), ("val", "cifar10", 10), ("val", "tin", 10)]
+    for split, name, count in splits + [("test", name, 10) for name in ("cifar10", *outside)]:
+        coarse = torch.randint(256, (count, 3, 4, 4), dtype=torch.uint8)
+        pixels = coarse.repeat_interleave(8, 2).repeat_interleave(8, 3)
+        labels = [row * 10 // count if name == "cifar10" else -1 for row in range(count)]
+        write_list(
+            lists / f"{split}_{name}.txt",
+            root / "data/images_classic",
+            f"{name}/{split}",
+            pixels,
+            labels,
+        )
+    (lists / "test_cifar10c.txt").touch()
+    (root / "nets/s0").mkdir(parents=True)
+    state = {f"module.{name}": value for name, value in ResNet18(10).state_dict().items()}
+    torch.save(state, root / "nets/s0/best.ckpt")
+    recipe = load_recipe(["small"], {"widths": "8,8,8"})
+    save_denoiser(build_denoiser(recipe, 10, 32), root / "denoiser")
+    return root
+
+
+@pytest.fixture
+def host(workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
+    openood_diffnb.register()
+    return workspace
+
+
+def configure(host, name, sweep=None, **options):
+    path = host / "configs/postprocessors" / f"{name}.yml"
+    given = {"name": name, "APS_mode": bool(sweep), "postprocessor_sweep": sweep}
+    given["postprocessor_args"] = {"denoiser": "denoiser", **options}
+    path.write_text(yaml.safe_dump({"postprocessor": given}))
+    return path
+
+
+def evaluator(name, **options):
+    from openood.evaluation_api import Evaluator
+    from openood.networks import ResNet18_32x32
+
+    net = torch.nn.DataParallel(ResNet18_32x32(num_classes=10))
+    net.load_state_dict(torch.load("nets/s0/best.ckpt"))
+    return Evaluator(
+        net.module.train(), "cifar10", postprocessor_name=name, num_workers=0, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "sweep"),
+    [
+        ("diffnb", {"steps": 1, "repeats": 1}, {"timestep_list": [20, 400]}),
+        ("diffknn", {"views": "rotation"}, {"K_list": [1, 30]}),
+        ("condrecon", {"trials": 1, "candidates": 3}, None),
+    ],
+)
+def test_all_entry_points_give_one_table(host, diffnb, name, options, sweep, tmp_path, monkeypatch):
+    config = configure(host, name, sweep, **options)
+
+    def start_afresh(path):
+        monkeypatch.setenv("DIFFNB_CACHE", str(tmp_path / f"{path} cache"))
+
+    diffnb(*EVAL, "--config", config, "--out", tmp_path / "ours")
+    ours = Run(tmp_path / "ours" / name)
+
+    start_afresh("api")
+    api = evaluator(name, batch_size=3)
+    np.testing.assert_allclose(api.eval_ood(), ours.mean, atol=0.01)
+    np.testing.assert_allclose(
+        api.scores["id"]["test"][1], ours.seeds[0]["cifar10"].conf, atol=1e-2, rtol=1e-3
+    )
+    assert api.postprocessor.detector.options.model_dump() == ours.facts["options"]
+
+    start_afresh("main")
+    overrides = ["--network.checkpoint", "nets/s0/best.ckpt", "--output_dir", tmp_path / "main"]
+    diffnb("openood", "main.py", "--config", *TEST_CONFIGS, config, *overrides)
+    np.testing.assert_allclose(
+        pd.read_csv(next(tmp_path.glob("main/**/ood.csv")), index_col=0), ours.mean, atol=0.011
+    )
+
+    diffnb(
+        "openood",
+        "--root",
+        host,
+        "scripts/eval_ood.py",
+        "--root=nets",
+        f"--postprocessor={name}",
+        "--save-csv",
+    )
+    script = pd.read_csv(f"nets/ood/{name}.csv", index_col=0).map(
+        lambda cell: float(cell.split()[0])
+    )
+    np.testing.assert_allclose(script, ours.mean, atol=0.011)
+
+
+def test_eval_ood_does_not_reuse_its_stale_pickles(host, diffnb):
+    def conf(timestep):
+        configure(
+            host, "diffnb", {"normalize_list": [False]}, steps=1, repeats=1, timestep=timestep
+        )
+        diffnb(
+            "openood",
+            "--root",
+            host,
+            "scripts/eval_ood.py",
+            "--root=nets",
+            "--postprocessor=diffnb",
+            "--save-score",
+        )
+        return pickle.loads(Path("nets/s0/scores/diffnb.pkl").read_bytes())["id"]["test"][1]
+
+    assert not np.allclose(conf(50), conf(500))
+    assert Path("nets/s0/postprocessors/diffnb.pkl").stat().st_size < 1000
+
+
+def test_the_api_takes_untidy_lists_and_refuses_truncated_images(host, tmp_path):
+    configure(host, "diffnb", steps=1, repeats=1)
+    data = shutil.copytree(host / "data", tmp_path / "data")
+    for path in data.rglob("*.txt"):
+        untidy = path.read_text().replace("/", "\\").replace(" ", "\t").replace("\n", " \r\n\r\n")
+        path.write_bytes(untidy.encode("utf-8-sig"))
+    assert (
+        evaluator("diffnb", data_root=str(data)).eval_ood().equals(evaluator("diffnb").eval_ood())
+    )
+    image = data / "images_classic/svhn/test/00001.png"
+    image.write_bytes(image.read_bytes()[:100])
+    with pytest.raises(openood_diffnb.DiffNBError, match=r"line 3.*00001\.png"):
+        evaluator("diffnb", data_root=str(data)).eval_ood()
+
+
+def test_postprocess_scores_a_normalised_batch(host):
+    configure(host, "diffnb", steps=1, repeats=1)
+    api = evaluator("diffnb")
+    loader = api.dataloader_dict["id"]["val"]
+    conf = api.postprocessor.postprocess(api.net, next(iter(loader))["data"])[1]
+    np.testing.assert_allclose(conf, api.postprocessor.inference(api.net, loader)[1], rtol=1e-4)
+
+
+def test_our_yardsticks_and_metrics_equal_openoods(host, diffnb, tmp_path):
+    names = ["msp", "knn", "openood.knn", "react"]
+    diffnb(*EVAL, *(f"--postprocessor={name}" for name in names), "--set=K=5", "--out", tmp_path)
+    ours, theirs = (Run(tmp_path / name).seeds[0]["tin"].conf for name in ("knn", "openood.knn"))
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    for name in ("msp", "react"):
+        api = evaluator(name)
+        assert type(api.postprocessor).__module__.startswith("openood.")
+        np.testing.assert_allclose(api.eval_ood(), Run(tmp_path / name).mean, atol=0.01)
+
+
+def test_a_missing_config_gives_the_defaults_without_a_download(host, tmp_path):
+    with pytest.raises(openood_diffnb.DiffNBError, match="diffnb train --id cifar10"):
+        evaluator("diffnb", config_root=str(tmp_path / "none"))
+
+
+def test_the_train_pipeline_makes_a_denoiser(host, python, tmp_path):
+    (tmp_path / "tiny.yaml").write_text("trainer: {trainer_args: {widths: [8, 8], batch_size: 4}}")
+    ours = [
+        "configs/denoisers/small.yml",
+        tmp_path / "tiny.yaml",
+        "configs/pipelines/train_denoiser.yml",
+    ]
+    overrides = [
+        "--trainer.trainer_args.steps",
+        4,
+        "--optimizer.num_epochs",
+        2,
+        "--output_dir",
+        tmp_path,
+    ]
+    python(
+        "-m", "openood_diffnb", "openood", "main.py", "--config", *DATA_CONFIGS, *ours, *overrides
+    )
+    (folder,) = tmp_path.glob("*/s0")
+    assert (folder / "best.ckpt").exists()
+    assert openood_diffnb.load_denoiser(folder / "denoiser").card.training["steps"] == 4
+
+
+def test_main_refuses_what_would_be_wrong(host, diffnb, tmp_path):
+    arguments = ["openood", "main.py", "--config", *TEST_CONFIGS, configure(host, "diffnb")]
+    assert "torchrun" in diffnb(*arguments, "--num_gpus", 2, status=1)
+    torch.save(ResNet18(100).state_dict(), tmp_path / "hundred.ckpt")
+    wrong = ["--network.checkpoint", tmp_path / "hundred.ckpt", "--output_dir", tmp_path]
+    assert "with 10 classes" in diffnb(*arguments, *wrong, status=1)

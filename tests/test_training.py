@@ -1,0 +1,101 @@
+import pytest
+import torch
+from diffusers import DDPMPipeline
+from filelock import FileLock
+
+from openood_diffnb import DiffNBError, load_denoiser
+from openood_diffnb.diffusion.examples import Examples
+from openood_diffnb.diffusion.loading import save_denoiser
+from openood_diffnb.diffusion.recipe import build_denoiser, load_recipe
+
+X = torch.randn(4, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+LABELS = torch.arange(4)
+
+
+def test_training_lowers_the_loss_and_diffusers_opens_the_result(train_tiny, tmp_path):
+    run = train_tiny(tmp_path, conditional=False, steps=60, validate_every=10, grid_images=2)
+    assert run.history[-1]["validation_loss"] < run.history[0]["validation_loss"] / 2
+    assert len(list(tmp_path.glob("samples/*.png"))) == 6
+    assert DDPMPipeline.from_pretrained(tmp_path)(num_inference_steps=2).images[0].size == (8, 8)
+
+
+def test_resume_is_exact(train_tiny, tmp_path):
+    whole = train_tiny(tmp_path / "whole", steps=9, dropout=0.2, flip=True)
+    for step in (1, 2, 3):  # a spent time budget stops each run after one step
+        assert (
+            train_tiny(tmp_path / "parts", steps=9, dropout=0.2, flip=True, minutes=1e-9).step
+            == step
+        )
+    parts = train_tiny(tmp_path / "parts", steps=9, dropout=0.2, flip=True)
+    assert load_denoiser(parts.out).fingerprint == load_denoiser(whole.out).fingerprint
+
+
+def test_training_protects_what_is_in_its_folder(train_tiny, tmp_path):
+    train_tiny(tmp_path / "run", steps=1)
+    with pytest.raises(DiffNBError, match=r"trained with lr=0\.002"):
+        train_tiny(tmp_path / "run", lr=0.1)
+    with FileLock(tmp_path / "run" / ".lock"), pytest.raises(DiffNBError, match="another run"):
+        train_tiny(tmp_path / "run", steps=2)
+    (tmp_path / "model_index.json").write_text("{}")
+    with pytest.raises(DiffNBError, match="would overwrite"):
+        train_tiny(tmp_path)
+
+
+@pytest.mark.parametrize("addon", ["none", "head", "lowrank"])
+def test_conditioning_starts_at_the_pretrained_model(unconditional, addon):
+    recipe = load_recipe(["small"], {"pretrained": unconditional, "addon": addon})
+    fresh = build_denoiser(recipe, 6, 8).eval()
+    torch.testing.assert_close(fresh(X, 100, LABELS), load_denoiser(unconditional)(X, 100))
+
+
+@pytest.mark.parametrize("addon", ["head", "lowrank"])
+def test_an_addon_stores_only_its_own_weights(train_tiny, unconditional, tmp_path, addon):
+    run = train_tiny(
+        tmp_path / "a", pretrained=unconditional, addon=addon, addon_size=4, ema=0, warmup=0
+    )
+    loaded = load_denoiser(run.out)
+    assert not (run.out / "unet").exists()
+    torch.testing.assert_close(
+        loaded(X, 99, LABELS), run.denoiser.eval()(X, 99, LABELS), atol=5e-3, rtol=0
+    )
+    assert not torch.equal(loaded(X, 99, LABELS), loaded(X, 99, LABELS.flip(0)))
+    save_denoiser(loaded, tmp_path / "whole")
+    torch.testing.assert_close(
+        load_denoiser(tmp_path / "whole")(X, 99, LABELS), loaded(X, 99, LABELS)
+    )
+
+
+def test_a_head_gives_both_halves_of_the_guidance_in_one_pass(train_tiny, unconditional, tmp_path):
+    denoiser = load_denoiser(train_tiny(tmp_path, pretrained=unconditional, addon="head").out)
+    denoiser.predictor(LABELS, guidance=2)(X, 100)
+    assert denoiser.passes == len(X)
+    torch.testing.assert_close(denoiser(X, 100), load_denoiser(unconditional)(X, 100))
+
+
+def test_the_posters_protocol_selects_and_balances_classes(benchmark):
+    options = {"one_class": 2, "held_out": "4,5", "batch_size": 2000, "widths": "8"}
+    recipe = load_recipe(["poster"], options)
+    denoiser = build_denoiser(recipe, 6, 8)
+    examples = Examples(benchmark.train, recipe, denoiser)
+    assert denoiser.card.outlier_data
+    assert len(examples.pixels) == sum(label < 4 for label in benchmark.train.labels)
+    assert examples.batch(0).labels.float().mean() == pytest.approx(0.5, abs=0.05)
+
+    recipe = load_recipe(["poster", "unconditional"], options)
+    baseline = build_denoiser(recipe, 6, 8)
+    assert not baseline.card.outlier_data
+    assert len(Examples(benchmark.train, recipe, baseline).pixels) == benchmark.train.labels.count(
+        2
+    )
+
+
+def test_the_papers_unet_has_its_size():
+    count = sum(p.numel() for p in build_denoiser(load_recipe(), 10, 32).parameters())
+    assert round(count / 1e6, 1) == 35.8  # 35.7 M and the label table
+
+
+def test_train_takes_a_folder_of_classes(diffnb, folders, tmp_path):
+    options = [f"--set={pair}" for pair in ("widths=8,16", "steps=2", "image_size=8", "lr=1e-4")]
+    diffnb("train", "--images", folders / "train", "--config", "small", *options, "--out", tmp_path)
+    denoiser = load_denoiser(tmp_path)
+    assert (denoiser.card.classes, denoiser.shape) == (6, (3, 8, 8))
