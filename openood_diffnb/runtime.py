@@ -1,7 +1,9 @@
 """Where the work runs: the device, and the processes that `torchrun` or `accelerate` started."""
 
+import ctypes
 import logging
 import os
+import platform
 import sys
 from collections.abc import Callable, Iterator
 from datetime import timedelta
@@ -26,9 +28,24 @@ def pick_device() -> torch.device:
 
         # One process may train a probe while the others wait for it.
         device = PartialState(cpu=device.type != "cuda", timeout=timedelta(hours=2)).device
+    if device.type == "cpu":
+        keep_freed_memory()
     if is_main():
         log.info("Running on %s, %d process(es)", device, world_size())
     return device
+
+
+def keep_freed_memory() -> None:
+    """Ask glibc to reuse freed blocks.
+
+    By default it hands each activation back to the kernel, and a pass on the CPU then spends up to
+    a quarter of its time on page faults.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 512 << 20)
+        libc.mallopt(mmap_threshold, 32 << 20)
 
 
 def rank() -> int:

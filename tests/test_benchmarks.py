@@ -17,7 +17,7 @@ EXPERIMENTS = {
     "neighborhoods": (["--set=inversion_steps=2"], "knn, unit vectors"),
     "poster": ([*TINY_RECIPE, "--limit=18"], "without classes 5 (outlier data)"),
     "figure2": ([], "| nothing |"),
-    "figure3": (["--steps=2", "--frames=3"], "| asymmetric | 0.00 |"),
+    "figure3": (["--steps=2", "--frames=3"], "| asymmetric | 0.1"),
     "figure5": (["--set=steps=1"], "| feature1 |"),
     "figure6": ([], "| 1 |"),
     "figure7": (["--set=steps=1"], "feature5 | logits"),

@@ -74,9 +74,10 @@ def download_benchmark(name: str, root: Path, checkpoints: Path, mirror: str | N
                 continue
             file, url = inbox / f"{archive.name}.zip", archive.url(mirror)
             try:
-                gdown.download(
-                    url, str(file), resume=True, use_cookies=False, timeout=TIMEOUT_SECONDS
-                )
+                if not file.exists():
+                    gdown.download(
+                        url, str(file), resume=True, use_cookies=False, timeout=TIMEOUT_SECONDS
+                    )
             except (OSError, gdown.exceptions.DownloadError) as error:
                 log.warning("%s: %s", archive.name, error)
                 failures.append(f"    {url}\n        as {file}")

@@ -21,7 +21,6 @@ _UNCROPPED = Crop(1, 1)  # until the classifier's size is known
 
 def as_image_set(images: Images, crop: Crop = _UNCROPPED) -> ImageSet:
     """One image or many, in memory or on disk. A folder stands for all the images below it."""
-    is_array = isinstance(images, np.ndarray | Tensor)
     is_one = isinstance(images, str | os.PathLike | Image.Image)
     if isinstance(images, np.ndarray | Tensor):
         shape = images.shape
@@ -29,11 +28,11 @@ def as_image_set(images: Images, crop: Crop = _UNCROPPED) -> ImageSet:
     items: Any = [images] if is_one else images
     sources: list[Any] = []
     for item in items:
-        if not is_array and isinstance(item, str | os.PathLike) and Path(item).is_dir():
+        if isinstance(item, str | os.PathLike) and Path(item).is_dir():
             if not (found := find_images(Path(item))):
                 raise DiffNBError(f"{item} holds no images")
             sources += map(str, found)
-        elif isinstance(item, ImageLike):
+        elif isinstance(item, str | os.PathLike | Image.Image | np.ndarray | Tensor):
             sources.append(item)
         else:
             raise DiffNBError(f"a {type(item).__name__} is not an image, an array or a path")

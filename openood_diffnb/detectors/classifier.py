@@ -83,7 +83,7 @@ class TorchClassifier(Classifier):
         self._mean, self._std = statistics[..., None, None]
         self._flags = inspect.signature(net.forward).parameters
         # Channels-last is faster, but a network that calls `view` on its maps cannot take it.
-        for self._layout in (torch.channels_last, torch.contiguous_format):
+        for self.layout in (torch.channels_last, torch.contiguous_format):
             try:
                 self.classes = self.trial("logits")[0].shape[1]
                 return
@@ -96,7 +96,7 @@ class TorchClassifier(Classifier):
     def run(self, images: Tensor, names: Sequence[str]) -> Sequence[Tensor]:
         if any(module.training for module in self.net.modules()):
             self.net.eval()
-        x = self.normalize(images).contiguous(memory_format=self._layout)
+        x = self.normalize(images).contiguous(memory_format=self.layout)
         wanted = set(names) - {"logits"}
         if not wanted:
             found = {"logits": self.net(x)}

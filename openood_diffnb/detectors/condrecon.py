@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from ..diffusion.noise import Noise, image_generators
+from ..storage import digest
 from .with_denoiser import DenoiserOptions, DiffusionDetector
 
 
@@ -70,6 +71,14 @@ class CondRecon(DiffusionDetector[CondReconOptions]):
 
     def errors(self, pixels: Tensor, labels: Tensor) -> Tensor:
         """e_y for each image's row of `labels`: N × K."""
+        options = self.options.model_dump(exclude={"denoiser", "compile", "score", "candidates"})
+        key = digest(self.denoiser.fingerprint, options)
+        variants = [int(digest(row)[:15], 16) for row in labels.tolist()]
+        return self.reusable(
+            "errors", key, pixels, lambda rows: self._errors(pixels[rows], labels[rows]), variants
+        )
+
+    def _errors(self, pixels: Tensor, labels: Tensor) -> Tensor:
         options, denoiser = self.options, self.denoiser
         generators = image_generators(pixels, options.seed)
         low, high = options.min_timestep, options.max_timestep

@@ -15,6 +15,7 @@ from ..errors import DiffNBError
 from .schedule import Schedule, Time
 
 NoisePredictor = Callable[[Tensor, Time], Tensor]
+MAX_LOG_STEP = 1.5  # in log sigma; the error estimate of a longer step is not to be trusted
 SamplerName = Literal["ddim", "ddpm", "pndm", "pf", "pf+"]
 
 
@@ -115,7 +116,7 @@ def pf_adaptive(
     start, end = (x.new_full((len(x),), float(schedule.sigma(times[i]))).log() for i in (0, -1))
     y = (x / schedule.scales(times[0], x)[0]).flatten(1)
     term = torchode.ODETerm(slope)
-    controller = torchode.IntegralController(atol=tolerance, rtol=tolerance, term=term)
+    controller = torchode.IntegralController(tolerance, tolerance, term=term, dt_max=MAX_LOG_STEP)
     solver = torchode.AutoDiffAdjoint(torchode.Dopri5(term=term), controller, max_steps=1000)
     solution = solver.solve(torchode.InitialValueProblem(y, t_start=start, t_end=end))
     y = solution.ys[:, -1].masked_fill(solution.status[:, None] != 0, torch.nan)
