@@ -133,20 +133,19 @@ def experiment(limit: int | None = None) -> Callable[[Callable[..., None]], clic
         @click.command()
         @id_option
         @data_root_option
-        @click.option("--classifier", metavar="SPEC")
-        @click.option("--denoiser", help="A hub name or a folder.")
+        @click.option("--classifier", "classifier_spec", metavar="SPEC")
+        @click.option("--denoiser", "denoiser_source", help="A hub name or a folder.")
         @click.option("--limit", type=click.IntRange(1), default=limit, help="Images per set.")
         @click.option("--train-limit", type=click.IntRange(1), help="Training images.")
         @set_option
         @click.option("--out", type=FOLDER, default="runs/benchmarks", show_default=True)
         @functools.wraps(function)
         def command(**given: Any) -> None:
-            name = function.__module__.rpartition(".")[2]
-            identity = given.pop("identity") or "cifar10"
-            shared = ("data_root", "classifier", "denoiser", "limit", "train_limit")
+            shared = {key: given.pop(key) for key in list(given) if key in Lab.__annotations__}
             try:
-                settings = [*map(given.pop, shared), parse_assignments(given.pop("assignments"))]
-                function(Lab(name, identity, *settings, given.pop("out")), **given)  # type: ignore[call-arg]
+                shared["assignments"] = parse_assignments(shared["assignments"])
+                shared["identity"] = shared["identity"] or "cifar10"
+                function(Lab(function.__module__.rpartition(".")[2], **shared), **given)
             except DiffNBError as error:
                 raise click.ClickException(str(error)) from error
 

@@ -1,5 +1,6 @@
 """Reading OpenOOD-style YAML, and validating the options in it."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -55,6 +56,15 @@ def read_config(path: Path) -> dict[str, Any]:
     return config
 
 
+def locate(origin: object, key: str) -> str:
+    """`origin`, and if that is a config, the line on which `key` is set."""
+    if isinstance(origin, Path) and key:
+        for number, line in enumerate(read_text(origin, MAX_CONFIG_BYTES).split("\n"), 1):
+            if re.match(rf"[^#]*\b{re.escape(key)}(_list)?\W*:", line):
+                return f"{origin}, line {number}"
+    return str(origin)
+
+
 def section(config: Mapping[str, Any], key: str, origin: object) -> dict[str, Any]:
     """The mapping under `key`, or an empty one."""
     value = config.get(key) or {}
@@ -102,12 +112,19 @@ class Options(BaseModel):
     )
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any], origin: object) -> Self:
+    def parse(
+        cls, values: Mapping[str, Any], origin: object, files: Mapping[str, Path] | None = None
+    ) -> Self:
+        """An error names the line of the key's file in `files`, or else `origin`."""
         try:
             return cls.model_validate(dict(values))
         except ValidationError as error:
-            problems = "; ".join(cls._describe(problem) for problem in error.errors())
-            raise DiffNBError(f"{origin}: {problems}") from error
+            problems = []
+            for problem in error.errors():
+                key = str(problem["loc"][0]) if problem["loc"] else ""
+                place = locate((files or {}).get(key, origin), key)
+                problems.append(f"{place}: {cls._describe(problem)}")
+            raise DiffNBError("; ".join(problems)) from error
 
     @classmethod
     def _describe(cls, problem: Mapping[str, Any]) -> str:

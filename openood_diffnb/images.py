@@ -176,7 +176,7 @@ def is_image_name(path: Path) -> bool:
 
 def find_images(folder: Path) -> list[Path]:
     """The image files at any depth, sorted. Hidden files and other file types are passed over."""
-    found = []
+    found: list[Path] = []
     for parent, folders, files in os.walk(folder, onerror=_reraise, followlinks=True):
         folders[:] = filter(is_visible, folders)
         found += filter(is_image_name, (Path(parent, name) for name in files if is_visible(name)))

@@ -19,6 +19,7 @@ from torch import Tensor
 from .errors import DiffNBError
 
 Tensors = dict[str, Tensor]
+STAGING_PREFIX = ".diffnb-partial-"
 
 
 def cache_root() -> Path:
@@ -50,8 +51,12 @@ def image_digests(pixels: Tensor) -> list[bytes]:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, which becomes `path` if the block finishes."""
+    if path.exists() and not (path.is_file() or path.is_dir()):  # a device or a pipe
+        yield path
+        return
+    path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    staging = path.with_name(f".partial-{uuid.uuid4().hex}")
+    staging = path.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex}")
     staging.mkdir()
     try:
         yield staging / path.name
@@ -59,6 +64,12 @@ def atomic(path: Path) -> Iterator[Path]:
             path.replace(staging / f"{path.name}.old")
         (staging / path.name).replace(path)
     finally:
+        shutil.rmtree(staging)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Delete what killed runs of `atomic` left. No other process may be writing to `folder`."""
+    for staging in folder.glob(f"{STAGING_PREFIX}*"):
         shutil.rmtree(staging)
 
 

@@ -138,3 +138,17 @@ def test_adversarial_sets_are_ordinary_lists(diffnb, eval_arguments, benchmark, 
     assert change["pgd"].max() == 8
     assert 0 < change["onepixel"].any(1).sum((1, 2)).max() <= 10
     assert (run.seeds[0]["onepixel"].pred != originals.labels).sum() >= 3
+
+
+def test_a_data_set_in_openoods_own_spelling(diffnb, eval_arguments, data, tmp_path):
+    """Paths that start with ./data, loader settings, and a normalisation in numbers."""
+    text = (data / "digits.yml").read_text()
+    text = text.replace("data_dir: ", "data_dir: ./data/").replace("_pth: ", "_pth: ./data/")
+    numbers = "mean: [0.5, 0.5, 0.5]\n  std: [5e-1, 0.5, 0.5]\n  num_workers: '@{num_workers}'"
+    (tmp_path / "own.yaml").write_text(text.replace("normalization_type: half", numbers))
+    arguments = ["--postprocessor=msp", "--out", tmp_path]
+    diffnb(*eval_arguments, *arguments)
+    expected = str(Run(tmp_path / "msp"))
+    assert expected in diffnb(
+        "eval", "--config", tmp_path / "own.yaml", *eval_arguments[3:], *arguments
+    )

@@ -85,9 +85,9 @@ def test_an_untidy_config_reads_as_a_clean_one(tmp_path):
         ("postprocessor:\n  name: [knn", "line 2"),
         ("postprocessor: !!python/name:os.getcwd ''", "line 1"),
         ("postprocessor:\n  name: knn\n  aps_mode: true", "unknown option `aps_mode`"),
-        ("postprocessor:\n  name: knn\n  postprocessor_args: {k: 1}", "unknown option `k`"),
+        ("postprocessor:\n  name: knn\n  postprocessor_args: {k: 1}", "line 3: unknown option `k`"),
         ("postprocessor:\n  name: knn\n  postprocessor_sweep: {K_list: []}", "is empty"),
-        ("postprocessor:\n  name: knn\n  postprocessor_sweep: {K_list: [0]}", "K=0"),
+        ("postprocessor:\n  name: knn\n  postprocessor_sweep: {K_list: [0]}", "line 3: K=0"),
         ("timestep: 3", "no `postprocessor:`"),
     ],
 )

@@ -39,7 +39,9 @@ class DatasetSection(_Section):
     image_size: int = Field(ge=1, le=1024)
     pre_size: int | None = Field(None, ge=1, le=2048)
     interpolation: Interpolation = "bilinear"
-    normalization_type: Any
+    normalization_type: Any = None
+    mean: Any = None
+    std: Any = None
     train: ListFile | None = None
     val: ListFile | None = None
     test: ListFile | None = None
@@ -60,7 +62,15 @@ class Benchmark:
 
     @property
     def normalization(self) -> Normalization:
-        return parse_normalization(self.dataset.normalization_type)
+        dataset = self.dataset
+        stated = dataset.mean is not None or dataset.std is not None
+        if not stated and dataset.normalization_type is None:
+            raise DiffNBError(
+                f"the data set {self.name} needs `normalization_type`, or `mean` and `std`"
+            )
+        return parse_normalization(
+            (dataset.mean, dataset.std) if stated else dataset.normalization_type
+        )
 
     @property
     def crop(self) -> Crop:
@@ -72,8 +82,15 @@ class Benchmark:
             raise DiffNBError(
                 f"the data set {self.name} has no `{what}` list, which this run needs"
             )
-        path, folder = (p.replace("\\", "/") for p in (listed.imglist_pth, listed.data_dir))
-        return read_list(self.root / path, self.root / folder, self.crop, classes)
+        path, folder = (self._locate(given) for given in (listed.imglist_pth, listed.data_dir))
+        return read_list(path, folder, self.crop, classes)
+
+    def _locate(self, given: str) -> Path:
+        """A path starts at the data root, which OpenOOD's own configs spell `./data`."""
+        path = Path(given.replace("\\", "/")).expanduser()
+        if path.parts[:1] == ("data",) and not (self.root / path).exists():
+            path = path.relative_to("data")
+        return self.root / path
 
     def _read_ood(self, parent: Mapping[str, Any], key: str) -> ImageSet:
         listed = ListFile.parse(parent[key], f"ood_dataset `{key}`") if parent.get(key) else None
@@ -135,10 +152,15 @@ def load_benchmark(identity: str | None, root: Path, configs: Sequence[Path] = (
         known = ", ".join(sorted(path.stem for path in (CONFIGS / "datasets").glob("*.yml")))
         raise DiffNBError(f"--id must be one of {known} or a data set's YAML file, not {identity}")
     config: dict[str, Any] = {}
+    setters: dict[str, Path] = {}
     for path in files:
-        config = merge(config, read_config(path))
+        given = read_config(path)
+        config = merge(config, given)
+        setters |= dict.fromkeys(section(given, "dataset", path), path)
     origin = ", ".join(map(str, files))
-    dataset = DatasetSection.parse(section(config, "dataset", origin), f"{origin}: dataset")
+    dataset = DatasetSection.parse(
+        section(config, "dataset", origin), f"{origin}: dataset", setters
+    )
     if (dataset.pre_size or dataset.image_size) < dataset.image_size:
         raise DiffNBError(f"{origin}: pre_size must be at least image_size")
     data = InDistribution(dataset.name, shlex.join([*arguments, "--data-root", str(root)]))

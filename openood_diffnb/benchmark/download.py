@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from ..errors import DiffNBError
 from ..runtime import log
-from ..storage import atomic
+from ..storage import atomic, remove_leftovers
 
 # The Google Drive files that OpenOOD's scripts/download/download.py names.
 DRIVE_IDS = {
@@ -39,6 +39,7 @@ class Archive:
         return f"https://drive.google.com/uc?id={DRIVE_IDS[self.name]}"
 
     def unpack(self, file: Path) -> None:
+        remove_leftovers(self.target.parent)
         with atomic(self.target) as scratch:
             everything = scratch.with_name(".unpacked")
             try:

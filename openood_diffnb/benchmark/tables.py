@@ -15,7 +15,7 @@ def result_table(
     """Each group's sets, followed by their unweighted mean."""
     inside = scores[id_name]
     accuracy = 100 * np.mean(inside.pred == inside.label)
-    rows = {}
+    rows: dict[str, list[float]] = {}
     for group, names in groups.items():
         rows |= {name: [*ood_metrics(inside.conf, scores[name].conf), accuracy] for name in names}
         rows[group] = np.mean([rows[name] for name in names], 0).tolist()

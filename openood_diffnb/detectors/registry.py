@@ -4,13 +4,13 @@ Its `postprocessor.name` is the module here that holds the `DETECTOR`. A file wh
 differs from that is a preset, which overrides the method's file.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from itertools import product
+from pathlib import Path
 from typing import Any
-
-from pydantic import Field
 
 from ..config import CONFIGS, Options, read_config, section
 from ..errors import DiffNBError
@@ -18,6 +18,7 @@ from .base import Detector, InDistribution
 from .classifier import Classifier
 
 FOLDER = CONFIGS / "postprocessors"
+MAX_SEARCH_POINTS = 1000
 
 
 def postprocessor_names() -> list[str]:
@@ -25,10 +26,6 @@ def postprocessor_names() -> list[str]:
 
 
 def detector_type(method: str) -> type[Detector[Any]]:
-    if method not in postprocessor_names():
-        raise DiffNBError(
-            f"unknown postprocessor `{method}` (choose from {', '.join(postprocessor_names())})"
-        )
     return import_module(f"{__package__}.{method}").DETECTOR
 
 
@@ -38,7 +35,7 @@ class PostprocessorSection(Options):
     name: str
     APS_mode: bool | None = None
     postprocessor_args: dict[str, Any] | None = None
-    postprocessor_sweep: dict[str, list[Any]] | None = Field(None, max_length=16)
+    postprocessor_sweep: dict[str, list[Any]] | None = None
 
 
 @dataclass(frozen=True)
@@ -50,11 +47,12 @@ class Setup:
     args: dict[str, Any] = field(default_factory=dict)
     sweep: dict[str, list[Any]] = field(default_factory=dict)
     search: bool = False
+    files: dict[str, Path] = field(default_factory=dict)  # where each option was last set
 
     @classmethod
     def named(cls, name: str) -> "Setup":
-        if name not in postprocessor_names():
-            detector_type(name)
+        if name not in (names := postprocessor_names()):
+            raise DiffNBError(f"unknown postprocessor `{name}` (choose from {', '.join(names)})")
         path = FOLDER / f"{name}.yml"
         given = section(read_config(path), "postprocessor", path)
         base = cls(name, name) if given["name"] == name else cls.named(given["name"])
@@ -73,7 +71,14 @@ class Setup:
         if empty := [key for key, values in sweep.items() if not values]:
             raise DiffNBError(f"{origin}: the sweep of `{empty[0]}` is empty")
         search = self.search if parsed.APS_mode is None else parsed.APS_mode
-        return replace(self, args=self.args | args, sweep=sweep, search=search)
+        if math.prod(map(len, sweep.values())) > MAX_SEARCH_POINTS:
+            raise DiffNBError(
+                f"{origin}: the sweep is past the limit of {MAX_SEARCH_POINTS} points"
+            )
+        keys = [*args, *(sweep if parsed.postprocessor_sweep else ())]
+        files = {key: path for key, path in self.files.items() if key not in keys}
+        files |= dict.fromkeys(keys, origin) if isinstance(origin, Path) else {}
+        return replace(self, args=self.args | args, sweep=sweep, search=search, files=files)
 
     def assigned(self, values: Mapping[str, Any]) -> "Setup":
         """Apply `--set`: fix these options and keep them out of the search."""
@@ -95,8 +100,8 @@ class Setup:
         """The validated options. Every value that the search will try is validated too."""
         options_type = detector_type(self.method).options_type
         for point in self.points() if self.searches else ():
-            options_type.parse(self.args | point, self.name)
-        return options_type.parse(self.args, self.name)
+            options_type.parse(self.args | point, self.name, self.files)
+        return options_type.parse(self.args, self.name, self.files)
 
     def build(self, classifier: Classifier, data: InDistribution) -> Detector[Any]:
         return detector_type(self.method)(classifier, self.options(), data)

@@ -79,8 +79,8 @@ class Denoiser(nn.Module):
         return self
 
     def speed_up(self, frozen_unet: bool, compile: bool) -> None:
-        nn.Module.to(self.unet, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if frozen_unet and self.device.type == "cpu":
+        nn.Module.to(self.unet, memory_format=torch.channels_last)
+        if frozen_unet and not compile and self.device.type == "cpu":
             use_winograd(self.unet)
         if compile:  # with CUDA graphs, unless gradients have to outlive a pass
             self.unet.compile(mode="reduce-overhead" if frozen_unet else "default")
@@ -109,7 +109,8 @@ class Denoiser(nn.Module):
     def _pass(self, x: Tensor, times: Tensor, labels: Tensor) -> Tensor:
         self.passes += len(x)
         with tapped(ClassHead.taps(self.unet) if self.head else []) as activations:
-            output = self.run_unet(x, times, labels[:, 0])[:, None, : self.shape[0]].float()
+            output = self.run_unet(x, times, labels[:, 0], eager=self.head is not None)
+        output = output[:, None, : self.shape[0]].float()
         if self.head is not None:
             output = output + self.head([a.float() for a in activations], times, labels)
         target = self.scheduler.config.prediction_type
@@ -121,7 +122,7 @@ class Denoiser(nn.Module):
         return (x[:, None] - signal * output) / spread
 
     def run_unet(self, x: Tensor, times: Tensor, labels: Tensor, eager: bool = False) -> Tensor:
-        """The bare UNet's output. `eager` bypasses compilation, so that a hook can cut it short."""
+        """The bare UNet's output. `eager` bypasses compilation, which would miss our hooks."""
         config = self.unet.config
         if config.time_embedding_type == "learned":
             times = times.round().long()

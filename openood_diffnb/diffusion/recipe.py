@@ -75,16 +75,18 @@ def load_recipe(
 ) -> Recipe:
     """The paper's recipe, then each config (a file or a packaged name), then `overrides`."""
     values: dict[str, Any] = {}
+    files: dict[str, Path] = {}
     for config in ("diffnb_paper", *configs):
         packaged = CONFIGS / "denoisers" / f"{config}.yml"
         path = packaged if packaged.is_file() else Path(config)
         trainer = section(read_config(path), "trainer", path)
         if "trainer_args" not in trainer:
             raise DiffNBError(f"{path} has no `trainer: trainer_args:` section")
-        values |= section(trainer, "trainer_args", path)
-        if unknown := values.keys() - Recipe.model_fields.keys():
-            raise DiffNBError(f"{path}: unknown option `{min(map(str, unknown))}`")
-    return Recipe.parse({**values, **(overrides or {})}, "training recipe")
+        given = section(trainer, "trainer_args", path)
+        values |= given
+        files |= dict.fromkeys(given, path)
+    files = {key: path for key, path in files.items() if key not in (overrides or {})}
+    return Recipe.parse({**values, **(overrides or {})}, "training recipe", files)
 
 
 def build_denoiser(recipe: Recipe, data_classes: int, data_size: int | None) -> Denoiser:

@@ -15,7 +15,15 @@ from ..errors import DiffNBError
 from ..images import ImageSet, save_grid
 from ..optimisation import SAVE_SECONDS, optimizer_tensors, restore_optimizer, set_learning_rate
 from ..runtime import gather, is_main, log, on_main, pick_device, progress, rank, world_size
-from ..storage import check_format, prefixed, read_tensors, under, write_tensors, write_text
+from ..storage import (
+    check_format,
+    prefixed,
+    read_tensors,
+    remove_leftovers,
+    under,
+    write_tensors,
+    write_text,
+)
 from .denoiser import Denoiser
 from .examples import Examples
 from .generation import sample
@@ -24,6 +32,7 @@ from .recipe import Recipe, build_denoiser
 
 STATE_FORMAT = 1
 STATE_FILE = "training_state.safetensors"
+OUTPUTS = ("*.json", "*.safetensors", "unet", "scheduler", "samples", "log.csv")
 CPU_MICRO_BATCH_FACTOR = 4  # gradients accumulate over pieces of this many `max_batch`es
 
 
@@ -41,7 +50,7 @@ class Training:
         from diffusers.training_utils import EMAModel
 
         self.denoiser, self.recipe, self.out = denoiser, recipe, out
-        if not (out / STATE_FILE).exists() and any(out.glob("*.json")):
+        if not (out / STATE_FILE).exists() and any(any(out.glob(name)) for name in OUTPUTS):
             raise DiffNBError(f"{out} holds files that training would overwrite; choose another")
         device = pick_device()
         precision = self._precision(device)
@@ -110,6 +119,7 @@ class Training:
         self.out.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(self.out / ".lock", timeout=0) if is_main() else nullcontext():
+                on_main(lambda: remove_leftovers(self.out))
                 yield
         except Timeout as error:
             raise DiffNBError(f"another run is training into {self.out}") from error

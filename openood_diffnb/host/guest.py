@@ -106,7 +106,7 @@ class HostJob:
             net = twin.to(self.classifier.device)
         if wrapper := WRAPPERS.get(self.setup.method):
             net = getattr(importlib.import_module("openood.evaluation_api.evaluator"), wrapper)(net)
-        return net.eval().to(memory_format=self.classifier.layout)  # type: ignore[call-overload]
+        return net.eval().to(memory_format=self.classifier.layout)
 
     def _run(self) -> SeedResult:
         from openood.postprocessors.info import num_classes_dict

@@ -47,7 +47,7 @@ def draw_roc(panel: Axes, pairs: Sequence[tuple[np.ndarray, np.ndarray]], label:
 
 def draw_histograms(panel: Axes, groups: Mapping[str, np.ndarray], xlabel: str) -> None:
     low, high = np.percentile(np.concatenate(list(groups.values())), [0.5, 99.5])
-    edges = np.histogram_bin_edges([low, high], 40)
+    edges = np.histogram_bin_edges([low, high], 40).tolist()
     for name, values in groups.items():
         panel.hist(values.clip(low, high), edges, density=True, alpha=0.5, label=plain(name))
     panel.set(xlabel=xlabel, yticks=[])
