@@ -4,7 +4,7 @@ import click
 import numpy as np
 import torch
 
-from openood_diffnb.benchmark.digits import photo_patches, split_digits, write_benchmark
+from openood_diffnb.benchmark.digits import split_digits, write_benchmark
 from openood_diffnb.cli.common import EXISTING, FOLDER
 from openood_diffnb.images import Crop, read_class_folders
 
@@ -18,8 +18,5 @@ def main(images: Path, size: int, out: Path) -> None:
     found = read_class_folders(images, Crop(size, size))[0]
     shuffled = found.select(np.random.RandomState(0).permutation(len(found)).tolist())
     inside, outside = split_digits(shuffled.read(), torch.tensor(shuffled.labels))
-    groups = {"nearood": ["digits6to9"], "farood": ["photos"]}
-    outside["photos"] = photo_patches(500, size)
-    click.echo(
-        f"--id {write_benchmark(out, 'mnist0to5', inside, outside, groups)} --data-root {out}"
-    )
+    config = write_benchmark(out, "mnist0to5", inside, outside, photos=500)
+    click.echo(f"--id {config} --data-root {out}")

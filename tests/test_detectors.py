@@ -119,7 +119,7 @@ def test_diffknn_separates_photos_from_digits(build, benchmark, unconditional):
     detector = build("diffknn", denoiser=unconditional)
     confs = [detector(benchmark.test_sets[name].read())[1].numpy() for name in ("digits", "photos")]
     assert auroc(*confs) > 99
-    assert not detector.state["symmetric"]
+    assert detector.state["steady"][:2].tolist() == [True, False]  # a digit has no mirror image
 
 
 def test_diffknn_does_the_denoisers_work_once(build, benchmark, classifier):

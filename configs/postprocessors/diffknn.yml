@@ -8,7 +8,7 @@ postprocessor:
     probe_images: 20000
     probe_epochs: 12
     views: rotation,wrap,colour
-    mirror: true
+    looks: 6
     K: 20
     probe_share: 0.3
     agreement_weight: 1.0

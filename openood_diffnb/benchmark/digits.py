@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import yaml
 from sklearn.datasets import load_digits, load_sample_images
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..images import resize, to_pixels
 from ..storage import write_text
@@ -24,13 +24,9 @@ def write_benchmark(
     name: str,
     inside: Mapping[str, tuple[Tensor, Tensor]],
     outside: Mapping[str, Tensor],
-    groups: Mapping[str, list[str]],
+    photos: int,
 ) -> Path:
-    """Write images, lists and the data set's YAML file, whose path is returned.
-
-    `inside` holds the pixels and labels of `train`, `val` and `test`; `outside` holds the pixels
-    of `val` and of each set in `groups`.
-    """
+    """Write what `split_digits` gives and some photo patches. Returns the data set's YAML file."""
 
     def entry(list_name: str, pixels: Tensor, labels: list[int]) -> dict[str, str]:
         write_list(root / "lists" / f"{list_name}.txt", root / "images", list_name, pixels, labels)
@@ -44,10 +40,12 @@ def write_benchmark(
         "normalization_type": "half",
         **{split: entry(split, x, y.tolist()) for split, (x, y) in inside.items()},
     }
-    listed = {key: entry(f"ood_{key}", x, [-1] * len(x)) for key, x in outside.items()}
-    grouped = {
-        g: {"datasets": names, **{n: listed[n] for n in names}} for g, names in groups.items()
+    patches = photo_patches(photos, train_pixels.shape[-1])
+    listed = {
+        k: entry(f"ood_{k}", x, [-1] * len(x)) for k, x in {**outside, "photos": patches}.items()
     }
+    groups = {"nearood": "digits6to9", "farood": "photos"}
+    grouped = {group: {"datasets": [name], name: listed[name]} for group, name in groups.items()}
     config = {"dataset": dataset, "ood_dataset": {"val": listed["val"], **grouped}}
     write_text(root / f"{name}.yml", yaml.safe_dump(config, sort_keys=False))
     return root / f"{name}.yml"
@@ -78,12 +76,28 @@ def photo_patches(count: int, size: int) -> Tensor:
     return to_pixels(resize(torch.stack(patches), (size, size)))
 
 
-def write_digits(root: Path) -> Path:
+def _digit_splits() -> tuple[dict[str, tuple[Tensor, Tensor]], dict[str, Tensor]]:
     digits = load_digits()
     order = np.random.RandomState(0).permutation(len(digits.target))
     pixels = to_pixels(torch.tensor(digits.images[order] / 16))[:, None].expand(-1, 3, -1, -1)
-    inside, outside = split_digits(pixels, torch.tensor(digits.target[order]))
-    groups = {"nearood": ["digits6to9"], "farood": ["photos"]}
-    return write_benchmark(
-        root, "digits", inside, {**outside, "photos": photo_patches(200, SIZE)}, groups
+    return split_digits(pixels, torch.tensor(digits.target[order]))
+
+
+def write_digits(root: Path) -> Path:
+    return write_benchmark(root, "digits", *_digit_splits(), photos=200)
+
+
+def classifier() -> nn.Module:
+    """Train a small convolutional network on the digits, which takes a few seconds."""
+    pixels, labels = _digit_splits()[0]["train"]
+    torch.manual_seed(0)
+    net = nn.Sequential(
+        *(nn.Conv2d(3, 32, 3, padding=1), nn.ReLU(), nn.Conv2d(32, 64, 3, 2, padding=1), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(16 * SIZE**2, 64), nn.ReLU(), nn.Linear(64, CLASSES)),
     )
+    optimizer = torch.optim.AdamW(net.parameters(), 2e-3)
+    for rows in torch.randint(len(pixels), (300, 64)):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(net(pixels[rows] / 127.5 - 1), labels[rows]).backward()
+        optimizer.step()
+    return net.eval()

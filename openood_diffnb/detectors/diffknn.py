@@ -1,5 +1,6 @@
 """DiffKNN, our own method: the classifier's opinion, checked against the denoiser's."""
 
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
@@ -18,14 +19,14 @@ from .activations import Activations
 from .gaussian import fit_gaussian, unusualness
 from .nearest import classifier_bank, logits_and_feature, nearest
 from .probe import class_evidence, ordinary_views, run_probe, train_probe
-from .views import ORIGINAL, View, chosen_views, plan_copies
+from .views import LOOKS, ORIGINAL, View, chosen_views, look_at, plan_copies
 from .with_denoiser import DenoiserOptions, DiffusionDetector
 
 MIN_IMAGES = 20
 HOLD_OUT_EVERY = 10
 LOGIT_MARGIN = 6  # the logits are scaled so that the top one leads their mean by this, on average
-MIRROR_AGREEMENT = 0.9  # share of training images that must keep their class in a mirror
-MIRROR_TRIAL_IMAGES = 500
+# A look counts only if this share of some training images keep their class: digits have no mirror.
+STEADY_SHARE, STEADY_TRIAL_IMAGES = 0.9, 500
 
 
 class DiffKNNOptions(DenoiserOptions):
@@ -33,7 +34,7 @@ class DiffKNNOptions(DenoiserOptions):
     probe_images: int = Field(ge=MIN_IMAGES, le=200_000)
     probe_epochs: int = Field(ge=1, le=1000)
     views: Listed[Literal["rotation", "wrap", "colour"]]
-    mirror: bool
+    looks: int = Field(ge=1, le=len(LOOKS))
     K: int = Field(ge=1, le=100_000)
     probe_share: float = Field(ge=0)
     agreement_weight: float = Field(ge=0)
@@ -45,15 +46,15 @@ class DiffKNNOptions(DenoiserOptions):
 class DiffKNN(DiffusionDetector[DiffKNNOptions]):
     """conf = a log sum_y exp(l_y) p(y, ordinary) - d D_K - c M_content - t M_texture.
 
-    l are the classifier's scaled logits and p is a probe on the denoiser's activations, so the
-    first term is high only if both name the same class. D_K is the squared distance to the K-th
-    nearest training image in their joint feature space, and the M are standardised log
-    Mahalanobis distances of the activations. docs/diffknn.md measures each part.
+    l are the classifier's scaled logits, averaged over a few looks at the image, and p is a probe
+    on the denoiser's activations, so the first term is high only if both name the same class. D_K
+    is the squared distance to the K-th nearest training image in their joint feature space, and the
+    M are standardised log Mahalanobis distances of the activations. See docs/diffknn.md.
     """
 
     options_type = DiffKNNOptions
     scoring_options = frozenset(
-        {"mirror", "K", "probe_share"}
+        {"looks", "K", "probe_share"}
         | {f"{part}_weight" for part in ("agreement", "distance", "content", "texture")}
     )
     classifier_outputs = ("logits", "feature")
@@ -133,24 +134,27 @@ class DiffKNN(DiffusionDetector[DiffKNNOptions]):
     def _learn_classifier(self, images: ImageSet) -> Tensors:
         logits, bank = classifier_bank(self.classifier, images)
         pred, labels = logits.argmax(1), torch.tensor(images.labels)
-        trial = images.spread_rows(MIRROR_TRIAL_IMAGES)
-        mirrored = self.classifier.outputs(images.read(trial).flip(3), "logits")[0].argmax(1)
+        trial = images.spread_rows(STEADY_TRIAL_IMAGES)
+        pixels = images.read(trial)
+        again = [self.classifier.predict(look_at(pixels, look))[0].cpu() for look in LOOKS]
         return {
             "classifier_bank": bank,
             # The classifier may number the classes differently, or know more of them.
             "columns": torch.stack([pred[labels == y].mode().values for y in labels.unique()]),
             "logit_scale": LOGIT_MARGIN / (logits.amax(1) - logits.mean(1)).mean().clamp_min(1e-6),
-            "symmetric": (mirrored.cpu() == pred[trial]).float().mean() >= MIRROR_AGREEMENT,
+            "steady": (torch.stack(again) == pred[trial]).float().mean(1) >= STEADY_SHARE,
         }
 
     def _inspect(self, pixels: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """`pred`, `conf`, and the bank rows of the `count` nearest training images."""
         options, state = self.options, self.state
-        logits, feature = logits_and_feature(self.classifier, pixels, self.keep_work)
-        pred = logits.argmax(1)
-        if options.mirror and state["symmetric"]:
-            mirrored = logits_and_feature(self.classifier, pixels.flip(3), self.keep_work)
-            logits, feature = (logits + mirrored[0]) / 2, F.normalize(feature + mirrored[1])
+        looks = compress(LOOKS[: options.looks], state["steady"].tolist())
+        seen = [
+            logits_and_feature(self.classifier, look_at(pixels, look), self.keep_work)
+            for look in looks
+        ]
+        logits, feature = (torch.stack(column).mean(0) for column in zip(*seen, strict=True))
+        pred = seen[0][0].argmax(1)
         texture, content = (v.to(pred.device) for v in self.describe(pixels, self.shares_work))
         hidden, probe_logits = run_probe(under("probe", state), content)
 
@@ -158,7 +162,7 @@ class DiffKNN(DiffusionDetector[DiffKNNOptions]):
         evidence = scaled[:, state["columns"]] + class_evidence(probe_logits, state["ordinary"])
         weight = options.probe_share**0.5
         distances, rows = nearest(
-            torch.cat([feature, weight * F.normalize(hidden)], 1),
+            torch.cat([F.normalize(feature), weight * F.normalize(hidden)], 1),
             torch.cat([state["classifier_bank"], weight * state["probe_bank"]], 1),
             count,
         )

@@ -1,4 +1,4 @@
-"""Altered copies of training images, which teach a probe what an ordinary image looks like."""
+"""Copies of an image: views, which a probe learns to notice, and looks, which change little."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from itertools import permutations
 
 import numpy as np
 from torch import Tensor
+from torch.nn import functional as F
 
 _CHANNEL_ORDERS = [list(order) for order in permutations(range(3))][1:]
 
@@ -49,3 +50,15 @@ def plan_copies(count: int, budget: int, view: View) -> np.ndarray:
     order = np.random.RandomState(0).permutation(count)
     start = sum(round(earlier.share * budget) for earlier in ALTERED[: ALTERED.index(view)])
     return np.roll(order, -start)[: max(1, round(view.share * budget))]
+
+
+# Whether to mirror the image, and how far to move it up and left, in 32nds of its size.
+LOOKS = ((False, 0, 0), (True, 0, 0), (False, 1, 1), (True, -1, -1), (False, -2, 1), (True, 1, -2))
+
+
+def look_at(pixels: Tensor, look: tuple[bool, int, int]) -> Tensor:
+    size = pixels.shape[-1]
+    up, left = (round(step * size / 32) for step in look[1:])
+    margin = max(abs(up), abs(left))
+    padded = F.pad(pixels.flip(3) if look[0] else pixels, [margin] * 4, mode="reflect")
+    return padded.narrow(2, margin + up, size).narrow(3, margin + left, size)
