@@ -27,7 +27,8 @@ class Activations:
         self.content_taps = [*(block.resnets[-1] for block in earlier), *last.resnets]
         self.texture_taps = [block.resnets[0] for block in unet.down_blocks[:2]]
         channels = sum(tap.out_channels for tap in self.content_taps)
-        self.grid = max(1, math.isqrt(CONTENT_SIZE // channels))
+        side = min(denoiser.shape[1:]) >> (len(unet.up_blocks) - 1)  # of the coarsest maps
+        self.grid = max(1, min(side, math.isqrt(CONTENT_SIZE // channels)))
         self.texture_size = 2 * sum(tap.out_channels for tap in self.texture_taps)
 
     def _summarise(self, tap: nn.Module, output: Tensor) -> Tensor:

@@ -114,6 +114,7 @@ def _read_pipeline(folder: Path) -> tuple[Any, Any]:
         if (kind := UNet2DModel.load_config(unet_folder).get("_class_name")) != "UNet2DModel":
             raise ValueError(f"it is a {kind}")
         unet = UNet2DModel.from_pretrained(unet_folder, use_safetensors=True)
+        unet.register_to_config(_name_or_path="")  # or a saved copy would name this folder
         return unet, DDPMScheduler.from_pretrained(
             schedules[0]
         ) if schedules else default_scheduler()
