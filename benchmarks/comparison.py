@@ -1,10 +1,11 @@
 """Running several postprocessors, ours and OpenOOD's, on one benchmark."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from openood_diffnb.benchmark.classifiers import load_networks
 from openood_diffnb.benchmark.datasets import Benchmark
-from openood_diffnb.benchmark.evaluation import evaluate, wrap_networks
+from openood_diffnb.benchmark.evaluation import OwnPostprocessor, evaluate, wrap_networks
 from openood_diffnb.benchmark.runs import Run
 from openood_diffnb.cli.selection import as_postprocessor, choose_setups
 from openood_diffnb.detectors.registry import Setup, postprocessor_names
@@ -12,6 +13,10 @@ from openood_diffnb.detectors.registry import Setup, postprocessor_names
 from .lab import Lab
 
 PAPER_BASELINES = ("odin", "ebo", "react", "mls", "vim", "openood.knn")
+UNCONDITIONAL: dict[str, tuple[str, dict[str, object]]] = {
+    "diffnb_random": ("diffnb", {"neighborhood": "random"}),
+    "condrecon_unconditional": ("condrecon", {"score": "unconditional", "trials": 4}),
+}
 
 
 def compare(lab: Lab, names: Sequence[str], benchmark: Benchmark | None = None) -> list[Run]:
@@ -19,6 +24,9 @@ def compare(lab: Lab, names: Sequence[str], benchmark: Benchmark | None = None) 
     features = next(iter(wrap_networks(networks, benchmark).values())).trial("feature")[0].shape[1]
 
     def setup(name: str) -> Setup:
+        if name in UNCONDITIONAL:
+            method, options = UNCONDITIONAL[name]
+            return replace(lab.setup(method, **options), name=name)
         if name in postprocessor_names():
             return lab.setup(name)
         (theirs,) = choose_setups([name], [], {})
@@ -29,7 +37,10 @@ def compare(lab: Lab, names: Sequence[str], benchmark: Benchmark | None = None) 
         given = {"name": name, "postprocessor_args": {"dim": features // 4}}
         return theirs.configured({**given, "postprocessor_sweep": sweep}, name)
 
-    postprocessors = [as_postprocessor(setup(name)) for name in names]
+    postprocessors = [
+        (OwnPostprocessor if name in UNCONDITIONAL else as_postprocessor)(setup(name))
+        for name in names
+    ]
     return evaluate(benchmark, networks, postprocessors, lab.out / lab.name)
 
 

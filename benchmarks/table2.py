@@ -1,16 +1,13 @@
-import click
-
 from openood_diffnb.benchmark.adversarial import write_adversarial_sets
 from openood_diffnb.report.plots import roc_figure
 from openood_diffnb.storage import digest
 
-from .comparison import PAPER_BASELINES, compare, label, our_rows
+from .comparison import PAPER_BASELINES, UNCONDITIONAL, compare, label, our_rows
 from .lab import Lab, experiment
 
 
 @experiment(limit=5000)
-@click.option("--postprocessor", "more", multiple=True, help="Another one to include.")
-def main(lab: Lab, more: tuple[str, ...]) -> None:
+def main(lab: Lab) -> None:
     """DiffNB, Table 2: AUROC on PGD and OnePixel images, and scoring times."""
     test = lab.benchmark.test
     folder = lab.out / f"adversarial-{digest(lab.classifier.fingerprint, test.fingerprint)[:8]}"
@@ -18,7 +15,7 @@ def main(lab: Lab, more: tuple[str, ...]) -> None:
         write_adversarial_sets(lab.benchmark, lab.classifier.net, len(test), 0, folder)
     attacked = lab.load([config])
     possible, impossible = our_rows(lab)
-    runs = compare(lab, ["msp", *PAPER_BASELINES, *possible, *more], attacked)
+    runs = compare(lab, ["msp", *PAPER_BASELINES, *possible, *UNCONDITIONAL], attacked)
     rows: list[list[object]] = [["", "PGD", "OnePixel", "ms per image"]]
     for run in runs:
         speed = run.facts["images_per_second"]

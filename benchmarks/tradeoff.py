@@ -10,7 +10,7 @@ _FEW = {"steps": 3, "antithetic": True}
 DIFFNB: list[dict[str, Any]] = [
     {},
     *({"steps": steps} for steps in (5, 3, 2, 1)),
-    {"steps": 1, "sampler": "pndm"},
+    {"steps": 2, "sampler": "pndm"},
     {"steps": 3, "sampler": "ddpm"},
     *({"steps": steps, "antithetic": True} for steps in (3, 2, 1)),
     *({**_FEW, "spacing": spacing} for spacing in ("quadratic", "logsnr")),
@@ -51,9 +51,9 @@ def main(lab: Lab) -> None:
             counted(lab.benchmark.val.read([0]))
             passes = counted.denoiser.passes
             if "score" not in changes:
-                panel.scatter(passes, values[0], color="C0")
+                panel.scatter(passes, values[-1], color="C0")
                 panel.annotate(
-                    len(rows), (passes, values[0]), (4, 2), textcoords="offset points", fontsize=8
+                    len(rows), (passes, values[-1]), (4, 2), textcoords="offset points", fontsize=8
                 )
             described = ", ".join(f"{key}={value}" for key, value in changes.items()) or "none"
             rows.append([len(rows), name, described, passes, *values, ""][:6])

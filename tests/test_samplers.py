@@ -92,6 +92,17 @@ def test_order_of_convergence(sampler, order, start, end):
     assert np.log2(coarse / fine) == pytest.approx(order, abs=0.35)
 
 
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_pndm_with_few_steps_leaves_no_noise_behind(steps):
+    def like_a_network(x, t):
+        """Exact for data at 0, but blind to noise at the last timestep."""
+        return x / SCHEDULE.scales(t, x)[1] * (t > 0)
+
+    assert (
+        run_sampler("pndm", like_a_network, X, SCHEDULE.grid(300, 0, steps), SCHEDULE).std() < 0.02
+    )
+
+
 def test_ddpm_is_first_order_in_distribution():
     """Its result is linear in the noises, so unit impulses give the variance exactly."""
 

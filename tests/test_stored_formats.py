@@ -22,7 +22,9 @@ RECIPE = {"widths": [8], "batch_size": 4, "grid_images": 0, "cosine": False}
 
 def test_a_denoiser_opens():
     denoiser = openood_diffnb.load_denoiser(STORED / "denoiser")
-    assert denoiser(denoiser.encode(PIXELS[:1]), 100).sum().item() == pytest.approx(-1.7305, abs=1e-3)
+    assert denoiser(denoiser.encode(PIXELS[:1]), 100).sum().item() == pytest.approx(
+        -1.7305, abs=1e-3
+    )
 
 
 def test_an_addon_opens():

@@ -6,16 +6,16 @@ postprocessor:
     denoiser: auto
     neighborhood: conditional
     timestep: 300
-    steps: 3
+    steps: 2
     sampler: ddim
     spacing: uniform
     guidance: 2.0
-    guided_share: 0.5
+    guided_share: 1.0
     repeats: 4
     antithetic: true
     inversion_steps: 50
     space: logits
-    normalize: false
+    normalize: true
     resize: false
     precision: fp32
     compile: false

@@ -57,13 +57,16 @@ def ddpm(
 def pndm(predict: NoisePredictor, x: Tensor, times: Sequence[float], schedule: Schedule) -> Tensor:
     """Three Runge-Kutta steps, then four-step Adams-Bashforth (Eq. 7; Liu et al. 2022).
 
-    The weights assume evenly spaced timesteps.
+    The weights assume evenly spaced timesteps. A start-up step that ends at 0 uses the midpoint
+    rule: a network sees no noise at 0, so Runge-Kutta would leave a sixth of it in the image.
     """
     history: list[Tensor] = []
     for t, to in pairwise(times):
         history = [predict(x, t), *history[:3]]
         if len(history) == 4:
             eps = (55 * history[0] - 59 * history[1] + 37 * history[2] - 9 * history[3]) / 24
+        elif to == 0:
+            eps = predict(transfer(schedule, x, history[0], t, t / 2), t / 2)
         else:
             slopes = history[:1]
             for stage in ((t + to) / 2, (t + to) / 2, to):
