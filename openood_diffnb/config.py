@@ -42,10 +42,11 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """Read one YAML file. Tabs count as indentation, which YAML itself forbids."""
-    lines = read_text(path, MAX_CONFIG_BYTES).expandtabs(4)
+    """Read one YAML file. A tab, which YAML forbids, counts as one level of indentation."""
+    text = read_text(path, MAX_CONFIG_BYTES).replace(":\N{NO-BREAK SPACE}", ": ")
+    level = min(map(len, re.findall(r"^ +(?=\w)", text, re.MULTILINE)), default=2)
     try:
-        config = yaml.load(lines, _UniqueKeyLoader)
+        config = yaml.load(text.expandtabs(level), _UniqueKeyLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise DiffNBError(f"{path}, line {line}: {error.problem}") from error

@@ -19,7 +19,7 @@ from .lists import read_list
 from .normalization import parse_normalization
 
 GROUPS = ("nearood", "farood")
-_SET_NAME = re.compile(r"\w[\w .+-]*")
+_SET_NAME = re.compile(r'\w[^/\\:*?"<>|\x00-\x1f]*')  # fit for a file name, and never a formula
 
 
 class _Section(Options):
