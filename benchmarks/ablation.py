@@ -15,6 +15,7 @@ PARTS: dict[str, dict[str, Any]] = {
     "no distance term": {"distance_weight": 0},
     "no content Gaussian": {"content_weight": 0},
     "no texture Gaussian": {"texture_weight": 0},
+    "no logit peak": {"logit_peak": 1000},
     "one look": {"looks": 1},
     "rotation views only": {"views": "rotation"},
     "no altered views": {"views": ""},

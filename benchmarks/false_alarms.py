@@ -34,7 +34,7 @@ def main(lab: Lab) -> None:
     rows: list[list[object]] = [
         ["Flagged, %", *(f"at {r:.0%}" for r in RATES), f"groups of {GROUP_SIZE} at 5%"]
     ]
-    for name, images in benchmark.test_sets.items():
+    for name, images in lab.near_sets.items():
         verdicts = detector.score(files(images))
         p = np.array([verdict.p_value for verdict in verdicts])
         order = np.random.RandomState(0).permutation(len(p))
@@ -56,4 +56,4 @@ def main(lab: Lab) -> None:
     for name, command in commands.items():
         with empty_cache():
             rows.append([f"{name}, seconds", measure(command).seconds, "", "", ""])
-    lab.report(rows, sets={"calibration": benchmark.val, **benchmark.test_sets})
+    lab.report(rows, sets={"calibration": benchmark.val, **lab.near_sets})

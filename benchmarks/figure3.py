@@ -16,7 +16,7 @@ def main(lab: Lab, frames: int, steps: int) -> None:
     denoiser = lab.denoiser
     paths = {
         "asymmetric": interpolate(denoiser, first, second, frames, "asymmetric", steps),
-        "asymmetric, reversed": interpolate(denoiser, second, first, frames, "asymmetric", steps),
+        "the reverse": interpolate(denoiser, second, first, frames, "asymmetric", steps),
         "symmetric": interpolate(denoiser, first, second, frames, "symmetric", steps),
     }
     figure, axes = panels(len(paths), frames, 1.3, 1.5)

@@ -34,6 +34,7 @@ CONDRECON: list[dict[str, Any]] = [
 def main(lab: Lab) -> None:
     """Validation AUROC against denoiser passes per image, for `diffnb` and `condrecon`."""
     sets = lab.validation_sets
+    reference = lab.auroc(lab.detector("diffnb_paper"), sets)
     figure, axes = panels(1, 2, 5, 3.6)
     rows: list[list[object]] = [["#", "Method", "Changes", "Passes", "AUROC", "with unit vectors"]]
     for panel, name, settings in zip(
@@ -63,4 +64,6 @@ def main(lab: Lab) -> None:
             xlabel="denoiser passes per image",
             ylabel="validation AUROC",
         )
+    axes[0, 0].set_ylim(reference - 0.5, reference + 0.5)
+    axes[0, 0].axhline(reference - 0.3, color="grey", ls=":")
     lab.report(rows, figure, sets)

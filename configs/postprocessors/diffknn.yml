@@ -9,6 +9,7 @@ postprocessor:
     probe_epochs: 12
     views: rotation,wrap,colour
     looks: 6
+    logit_peak: 7.0
     K: 20
     probe_share: 0.3
     agreement_weight: 1.0

@@ -36,6 +36,7 @@ class DiffKNNOptions(DenoiserOptions):
     views: Listed[Literal["rotation", "wrap", "colour"]]
     looks: int = Field(ge=1, le=len(LOOKS))
     K: int = Field(ge=1, le=100_000)
+    logit_peak: float = Field(gt=0)
     probe_share: float = Field(ge=0)
     agreement_weight: float = Field(ge=0)
     distance_weight: float = Field(ge=0)
@@ -54,7 +55,7 @@ class DiffKNN(DiffusionDetector[DiffKNNOptions]):
 
     options_type = DiffKNNOptions
     scoring_options = frozenset(
-        {"looks", "K", "probe_share"}
+        {"looks", "logit_peak", "K", "probe_share"}
         | {f"{part}_weight" for part in ("agreement", "distance", "content", "texture")}
     )
     classifier_outputs = ("logits", "feature")
@@ -159,6 +160,8 @@ class DiffKNN(DiffusionDetector[DiffKNNOptions]):
         hidden, probe_logits = run_probe(under("probe", state), content)
 
         scaled = (logits - logits.mean(1, keepdim=True)) * state["logit_scale"]
+        # Confidence beyond what training images get is a mark of an attack, and counts against.
+        scaled = torch.minimum(scaled, 2 * options.logit_peak - scaled)
         evidence = scaled[:, state["columns"]] + class_evidence(probe_logits, state["ordinary"])
         weight = options.probe_share**0.5
         distances, rows = nearest(

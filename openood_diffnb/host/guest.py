@@ -1,5 +1,6 @@
 """OpenOOD's own postprocessors, run by `diffnb eval` on our image lists."""
 
+import copy
 import importlib
 import time
 from collections.abc import Mapping
@@ -97,13 +98,12 @@ class HostJob:
         return on_main(without_cuda()(self._run))
 
     def _network(self) -> nn.Module:
-        net = self.classifier.net
-        if isinstance(net, ResNet18) and net.feature_size == 512:  # OpenOOD's has more methods
-            twin = importlib.import_module("openood.networks").ResNet18_32x32(
-                num_classes=self.classifier.classes
-            )
-            twin.load_state_dict(net.state_dict())
-            net = twin.to(self.classifier.device)
+        net = copy.deepcopy(self.classifier.net)  # some postprocessors change their network
+        if isinstance(net, ResNet18):  # put its layers in OpenOOD's class, which has more methods
+            twin = importlib.import_module("openood.networks").ResNet18_32x32()
+            for name, layer in net.named_children():
+                setattr(twin, name, layer)
+            twin.feature_size, net = net.feature_size, twin
         if wrapper := WRAPPERS.get(self.setup.method):
             net = getattr(importlib.import_module("openood.evaluation_api.evaluator"), wrapper)(net)
         return net.eval().to(memory_format=self.classifier.layout)
