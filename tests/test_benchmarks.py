@@ -9,7 +9,7 @@ TINY_RECIPE = ["--config=small", "--set=widths=8", "--set=steps=2", "--set=grid_
 EXPERIMENTS = {
     "accuracy": (["--postprocessor=knn", "--postprocessor=diffnb"], "+0.00 (+0.00 to +0.00)"),
     "ablation": (
-        ["--control-seconds=0.2", "--train-limit=40", "--set=probe_epochs=1"],
+        ["--control-seconds=0.2", "--train-limit=40"],
         "network on pixels",
     ),
     "tradeoff": ([], "| none | 120 |"),
@@ -27,7 +27,10 @@ EXPERIMENTS = {
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
-def test_an_experiment_writes_its_table_and_figure(name, eval_arguments, conditional, tmp_path):
+def test_an_experiment_writes_its_table_and_figure(
+    name, eval_arguments, conditional, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("openood_diffnb.detectors.probe.MIN_STEPS", 20)
     own, expected = EXPERIMENTS[name]
     arguments = [
         name,

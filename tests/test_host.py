@@ -12,6 +12,7 @@ import torch
 import yaml
 
 import openood_diffnb
+from benchmarks.__main__ import commands
 from openood_diffnb.benchmark.lists import write_list
 from openood_diffnb.benchmark.resnet import ResNet18
 from openood_diffnb.benchmark.runs import Run
@@ -225,3 +226,20 @@ def test_main_refuses_what_would_be_wrong(host, diffnb, tmp_path):
     torch.save(ResNet18(100).state_dict(), tmp_path / "hundred.ckpt")
     wrong = ["--network.checkpoint", tmp_path / "hundred.ckpt", "--output_dir", tmp_path]
     assert "with 10 classes" in diffnb(*arguments, *wrong, status=1)
+
+
+def test_table_1_takes_retrained_baselines(host, tmp_path):
+    from openood.networks import ResNet18_32x32
+    from openood.networks.csi_net import CSINet
+    from openood.networks.godin_net import GodinNet
+
+    arguments = ["table1", "--classifier=nets/s0", "--limit=3", "--train-limit=20"]
+    arguments += ["--denoiser=denoiser", "--set=steps=1", "--set=trials=1", f"--out={tmp_path}"]
+    for name, wrap in (("godin", GodinNet), ("csi", CSINet)):
+        net = wrap(backbone=ResNet18_32x32(), feature_size=512, num_classes=10)
+        torch.save(net.state_dict(), tmp_path / name)
+        arguments.append(f"--retrained={name}={tmp_path / name}")
+    commands(arguments, standalone_mode=False)
+    lines = (tmp_path / "table1.md").read_text(encoding="utf-8").splitlines()
+    assert [line.split()[1] for line in lines if "not measured" in line] == ["cutmix", "pixmix"]
+    assert lines[2].startswith("| godin |")

@@ -70,7 +70,14 @@ def test_a_truncated_image_is_an_error(listed, tmp_path):
 
 
 def test_an_untidy_config_reads_as_a_clean_one(tmp_path):
-    text = "postprocessor:  \r\n\tname:\xa0diffnb\r\n\r\n\tpostprocessor_args:\r\n\t\tguidance: 1e-1\r\n"
+    lines = [
+        "postprocessor:  ",
+        "\tname:\xa0diffnb",
+        "",
+        "\tpostprocessor_args:",
+        "\t\tguidance: 1e-1",
+    ]
+    text = "\r\n".join(lines)
     (tmp_path / "my config.yaml").write_bytes(text.encode("utf-8-sig"))
     (setup,) = choose_setups([], [tmp_path / "my config.yaml"], {})
     assert setup.options() == Setup.named("diffnb").options().replace(guidance=0.1)
