@@ -3,17 +3,28 @@ import sys
 import numpy as np
 
 import openood_diffnb
+from openood_diffnb.deploy.conformal import p_values
 from openood_diffnb.images import ImageSet
 
 from .commands import diffnb_command, measure
 from .lab import Lab, empty_cache, experiment
 
 RATES = (0.01, 0.05, 0.1)
-GROUP_SIZE = 10
+GROUP_SIZE, SPLITS = 10, 1000
 
 
 def files(images: ImageSet) -> list[str]:
     return [str(images.source(row)) for row in range(len(images))]
+
+
+def resplit_rates(detector: openood_diffnb.FittedDetector, test: list[str]) -> list[str]:
+    """The rates when the calibration and test images are dealt out afresh: mean ± s.d."""
+    calibration = detector.require_calibration()
+    pooled = np.concatenate([calibration, [verdict.conf or 0 for verdict in detector.score(test)]])
+    random = np.random.RandomState(0)
+    splits = (np.split(random.permutation(pooled), [len(calibration)]) for _ in range(SPLITS))
+    rates = 100 * np.array([(p_values(*split)[:, None] <= RATES).mean(0) for split in splits])
+    return [f"{column.mean():.2f} ± {column.std():.2f}" for column in rates.T]
 
 
 @experiment()
@@ -41,6 +52,13 @@ def main(lab: Lab) -> None:
         groups = np.array_split(order, max(1, len(p) // GROUP_SIZE))
         shifted = [detector.shift_p_value(verdicts[i] for i in group) <= 0.05 for group in groups]
         rows.append([name, *(100 * np.mean(p <= rate) for rate in RATES), 100 * np.mean(shifted)])
+    rows.append(
+        [
+            f"{benchmark.name}, {SPLITS} random splits",
+            *resplit_rates(detector, files(benchmark.test)),
+            "",
+        ]
+    )
     one_image = diffnb_command(
         "score", folder, files(benchmark.test)[0], "--out", lab.out / "one.csv"
     )
