@@ -30,6 +30,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ["DIFFNB_DEVICE"] = "cpu"
+# One thread here and in child processes, so that their rounding is the same on every machine.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 TINY = {"widths": [8, 16], "steps": 20, "batch_size": 16, "grid_images": 0, "validation_images": 8}
 
