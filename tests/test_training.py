@@ -16,7 +16,9 @@ def test_training_lowers_the_loss_and_diffusers_opens_the_result(train_tiny, tmp
     run = train_tiny(
         tmp_path, conditional=False, steps=60, warmup=0, lr=0.01, validate_every=10, grid_images=2
     )
-    assert run.history[-1]["validation_loss"] < run.history[0]["validation_loss"] / 2
+    losses = [row["validation_loss"] for row in run.history]
+    assert losses == sorted(losses, reverse=True)
+    assert losses[-1] < 0.5  # predicting no noise at all scores 1
     assert len(list(tmp_path.glob("samples/*.png"))) == 6
     assert DDPMPipeline.from_pretrained(tmp_path)(num_inference_steps=2).images[0].size == (8, 8)
 
