@@ -11,9 +11,10 @@ from openood_diffnb.cache import cached_tensors
 from openood_diffnb.detectors.classifier import TorchClassifier
 from openood_diffnb.detectors.diffknn import DiffKNN
 from openood_diffnb.detectors.views import chosen_views
+from openood_diffnb.hashing import digest
 from openood_diffnb.images import ImageSet
 from openood_diffnb.optimisation import set_learning_rate
-from openood_diffnb.storage import Tensors, digest
+from openood_diffnb.storage import Tensors
 
 PIXEL_BATCH = 128
 

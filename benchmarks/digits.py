@@ -6,7 +6,8 @@ import torch
 
 from openood_diffnb.benchmark.digits import split_digits, write_benchmark
 from openood_diffnb.cli.common import EXISTING, FOLDER
-from openood_diffnb.images import Crop, read_class_folders
+from openood_diffnb.decoding import Crop
+from openood_diffnb.discovery import read_class_folders
 
 
 @click.command()

@@ -16,7 +16,8 @@ from .lab import Lab, experiment
 def main(lab: Lab, configs: tuple[str, ...], snapshots: int) -> None:
     """Train a conditional denoiser, and follow `diffnb`'s validation AUROC as the steps double.
 
-    `--set` changes the recipe. The denoiser and its snapshots are kept under --out.
+    Step 0 is the `pretrained` model. `--set` changes the recipe. The denoiser and its snapshots
+    are kept under --out.
     """
     recipe, benchmark = load_recipe(configs, lab.assignments), lab.benchmark
     lab.assignments = {}
@@ -36,6 +37,9 @@ def main(lab: Lab, configs: tuple[str, ...], snapshots: int) -> None:
     yardsticks = {
         name: lab.auroc(lab.detector(name), lab.validation_sets) for name in ("msp", "knn")
     }
+    if recipe.pretrained != "none":
+        start = lab.detector("diffnb", denoiser=recipe.pretrained, neighborhood="random")
+        results = {0: lab.auroc(start, lab.validation_sets), **results}
     figure, axes = panels(1, 1, 5)
     axes[0, 0].plot(list(results), list(results.values()), marker="o", label="diffnb")
     for (name, value), style in zip(yardsticks.items(), (":", "--"), strict=True):

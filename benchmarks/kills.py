@@ -8,7 +8,7 @@ import click
 from PIL import Image
 
 from openood_diffnb import load, load_denoiser
-from openood_diffnb.storage import digest
+from openood_diffnb.hashing import digest
 
 from .commands import data_arguments, diffnb_command, measure
 from .lab import Lab, empty_cache, experiment

@@ -1,6 +1,6 @@
 from openood_diffnb.benchmark.adversarial import write_adversarial_sets
+from openood_diffnb.hashing import digest
 from openood_diffnb.report.plots import roc_figure
-from openood_diffnb.storage import digest
 
 from .comparison import PAPER_BASELINES, UNCONDITIONAL, compare, label, our_rows
 from .lab import Lab, experiment

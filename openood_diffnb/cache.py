@@ -1,20 +1,27 @@
 """Work that is done once: per-image results and fitted state, keyed by content."""
 
+import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
+import platformdirs
 import torch
 from torch import Tensor
 
 from . import __version__
 from .errors import DiffNBError
+from .hashing import digest, image_digests
 from .runtime import everywhere, on_main
-from .storage import Tensors, cache_root, digest, image_digests, read_tensors, write_tensors
+from .storage import Tensors, read_tensors, write_tensors
 
 CACHE_FORMAT = 1
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("DIFFNB_CACHE") or platformdirs.user_cache_path("openood-diffnb"))
 
 
 def _entry(kind: str, key: str, suffix: str) -> Path:

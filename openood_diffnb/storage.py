@@ -1,8 +1,6 @@
-"""Content hashes, and files that are either whole or absent."""
+"""Files that are either whole or absent."""
 
-import hashlib
 import json
-import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
@@ -10,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -20,32 +17,6 @@ from .errors import DiffNBError
 
 Tensors = dict[str, Tensor]
 STAGING_PREFIX = ".diffnb-partial-"
-
-
-def cache_root() -> Path:
-    return Path(os.environ.get("DIFFNB_CACHE") or platformdirs.user_cache_path("openood-diffnb"))
-
-
-def digest(*parts: Any) -> str:
-    """SHA-256 of tensors, bytes, mappings of them, and anything that JSON can hold."""
-    hasher = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, Tensor):
-            hasher.update(f"{part.dtype}{tuple(part.shape)}".encode())
-            hasher.update(part.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-        elif isinstance(part, bytes):
-            hasher.update(part)
-        elif isinstance(part, Mapping):
-            hasher.update(digest(*(x for key in sorted(part) for x in (key, part[key]))).encode())
-        else:
-            hasher.update(json.dumps(part).encode() + b"\0")
-    return hasher.hexdigest()
-
-
-def image_digests(pixels: Tensor) -> list[bytes]:
-    """One 16-byte identity per uint8 image, from its shape and pixels alone."""
-    shape = str(tuple(pixels.shape[1:])).encode()
-    return [hashlib.sha256(shape + image.tobytes()).digest()[:16] for image in pixels.cpu().numpy()]
 
 
 @contextmanager

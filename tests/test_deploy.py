@@ -12,6 +12,7 @@ from torchvision import models
 import openood_diffnb
 from openood_diffnb import DiffNBError
 from openood_diffnb.deploy.conformal import p_values
+from openood_diffnb.detectors.registry import Setup
 
 
 def read_csv(path):
@@ -135,12 +136,25 @@ def test_fit_refuses_what_would_mislead(folders, checkpoint, conditional, saved,
         fit(folders / "new")
     with pytest.raises(DiffNBError, match="diffnb train --images"):
         fit(name="diffknn")
+    strict = Setup.named("diffnb").assigned({"resize": False, "denoiser": conditional})
+    with pytest.raises(DiffNBError, match="wrong size"):
+        fit(name=strict, image_size=16)
     shuffled = shutil.copytree(folders / "train", tmp_path / "train")
     (shuffled / "digit 0").rename(shuffled / "zero")
     with pytest.raises(DiffNBError, match="numbered differently"):
         fit(shuffled, "diffnb", denoiser=conditional)
     with pytest.raises(DiffNBError, match="other files"):
         openood_diffnb.load(saved).save(shuffled)
+
+
+def test_fit_does_not_decode_a_file_for_every_pass(folders, checkpoint, monkeypatch):
+    opened, original = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda path, **k: opened.append(path) or original(path, **k))
+    sources = {"images": folders / "train", "calibration": folders / "calibration"}
+    openood_diffnb.fit(
+        classifier=checkpoint, postprocessor="knn", normalization="half", image_size=8, **sources
+    )
+    assert len(opened) == sum(len(list(folder.rglob("*.png"))) for folder in sources.values())
 
 
 @pytest.mark.parametrize("library", ["torchvision", "timm"])

@@ -33,6 +33,7 @@ TEST_CONFIGS = [
     "configs/pipelines/test/test_ood.yml",
 ]
 EVAL = ["eval", "--id=cifar10", "--data-root=data", "--classifier=nets/s0"]
+EVAL_OOD = ["scripts/eval_ood.py", "--root=nets"]
 
 
 @pytest.fixture(scope="module")
@@ -123,15 +124,7 @@ def test_all_entry_points_give_one_table(host, diffnb, name, options, sweep, tmp
         pd.read_csv(next(tmp_path.glob("main/**/ood.csv")), index_col=0), ours.mean, atol=0.011
     )
 
-    diffnb(
-        "openood",
-        "--root",
-        host,
-        "scripts/eval_ood.py",
-        "--root=nets",
-        f"--postprocessor={name}",
-        "--save-csv",
-    )
+    diffnb("openood", "--root", host, *EVAL_OOD, f"--postprocessor={name}", "--save-csv")
     script = pd.read_csv(f"nets/ood/{name}.csv", index_col=0).map(
         lambda cell: float(cell.split()[0])
     )
@@ -143,15 +136,7 @@ def test_eval_ood_does_not_reuse_its_stale_pickles(host, diffnb):
         configure(
             host, "diffnb", {"normalize_list": [False]}, steps=1, repeats=1, timestep=timestep
         )
-        diffnb(
-            "openood",
-            "--root",
-            host,
-            "scripts/eval_ood.py",
-            "--root=nets",
-            "--postprocessor=diffnb",
-            "--save-score",
-        )
+        diffnb("openood", "--root", host, *EVAL_OOD, "--postprocessor=diffnb", "--save-score")
         return pickle.loads(Path("nets/s0/scores/diffnb.pkl").read_bytes())["id"]["test"][1]
 
     assert not np.allclose(conf(50), conf(500))

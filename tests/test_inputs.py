@@ -13,9 +13,10 @@ from openood_diffnb.benchmark.lists import read_list
 from openood_diffnb.benchmark.normalization import KNOWN, parse_normalization
 from openood_diffnb.cli.selection import choose_setups
 from openood_diffnb.config import CONFIGS, parse_assignments
+from openood_diffnb.decoding import Crop, to_rgb
 from openood_diffnb.detectors.registry import Setup, postprocessor_names
 from openood_diffnb.diffusion.recipe import load_recipe
-from openood_diffnb.images import Crop, find_images, to_rgb
+from openood_diffnb.discovery import find_images
 
 NAMES = ["a.png", "sub/b 2.png", "sub dir/画像 é.PNG"]
 SPACE = st.text(" \t", max_size=3)

@@ -1,6 +1,7 @@
 """Two processes, and a process that is killed."""
 
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -47,11 +48,20 @@ def test_eval_on_two_processes(
             )
 
 
+def accelerate_launch():
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    options = ["--multi_gpu", "--num_processes=2", "--main_process_ip=127.0.0.1"]
+    launch = ["-m", "accelerate.commands.launch", *options, f"--main_process_port={port}"]
+    return [*launch, "-m", "openood_diffnb"]
+
+
 def test_train_on_two_processes(python, diffnb, eval_arguments, tmp_path):
     arguments = ["train", *eval_arguments[1:5], "--config=small", "--set=widths=16,16"]
     arguments += ["--set=steps=4", "--set=batch_size=7"]
     diffnb(*arguments, "--out", tmp_path / "one")
-    python(*TORCHRUN, *arguments, "--out", tmp_path / "two")
+    output = python(*accelerate_launch(), *arguments, "--out", tmp_path / "two")
+    assert (output.count("2 process(es)"), output.count("Saved")) == (1, 1)
     x = torch.randn(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
     one, two = (load_denoiser(tmp_path / name)(x, 100) for name in ("one", "two"))
     torch.testing.assert_close(two, one, atol=1e-4, rtol=0)

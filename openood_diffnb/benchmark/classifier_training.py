@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..detectors.classifier import Normalization
@@ -44,6 +44,7 @@ def train_classifier(
         ..., None, None
     ]
     net = ResNet18(max(train.labels) + 1, width).to(device)
+    nn.Module.to(net, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(net.parameters(), 0.1, 0.9, weight_decay=5e-4, nesterov=True)
     state_file, done = checkpoint.with_suffix(".resume"), 0
     if state_file.exists():

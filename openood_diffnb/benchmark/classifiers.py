@@ -10,7 +10,8 @@ from types import ModuleType
 from torch import nn
 
 from ..errors import DiffNBError
-from ..storage import digest, read_checkpoint
+from ..hashing import digest
+from ..storage import read_checkpoint
 from .resnet import ResNet18
 
 CHECKPOINT_NAME = "best.ckpt"

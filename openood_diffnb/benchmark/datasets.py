@@ -11,10 +11,11 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from ..config import CONFIGS, Options, merge, read_config, section
+from ..decoding import Crop, Interpolation
 from ..detectors.base import InDistribution
 from ..detectors.classifier import Normalization
 from ..errors import DiffNBError
-from ..images import Crop, ImageSet, Interpolation
+from ..images import ImageSet
 from .lists import read_list
 from .normalization import parse_normalization
 

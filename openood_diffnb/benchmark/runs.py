@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from .. import __version__
+from ..decoding import Crop
 from ..errors import DiffNBError
-from ..images import Crop, ImageSet
+from ..images import ImageSet
 from ..runtime import pick_device, world_size
 from ..storage import atomic, read_json, write_json, write_text
 from .datasets import Benchmark

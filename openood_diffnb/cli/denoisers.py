@@ -39,10 +39,11 @@ def train(
     """Train a denoiser, or continue the run in --out."""
     from ..benchmark.datasets import describes_data, load_benchmark
     from ..config import parse_assignments, read_config
+    from ..decoding import Crop
     from ..diffusion.recipe import build_denoiser, load_recipe
     from ..diffusion.training import Training, train_denoiser
-    from ..images import Crop, read_class_folders
-    from ..runtime import pick_device
+    from ..discovery import read_class_folders
+    from ..runtime import is_main, pick_device
 
     files = {name: read_config(Path(name)) for name in configs if Path(name).is_file()}
     data_files = [name for name, config in files.items() if describes_data(config)]
@@ -65,7 +66,8 @@ def train(
         training = Training(denoiser, recipe, kept, everything.select(sorted(held)), out)
         training.run()
     hint = "" if training.step >= recipe.steps else "; the same command continues it"
-    click.echo(f"Saved {out} at step {training.step} of {recipe.steps}{hint}")
+    if is_main():
+        click.echo(f"Saved {out} at step {training.step} of {recipe.steps}{hint}")
 
 
 @click.command()
@@ -97,9 +99,10 @@ def sample(denoiser: str, out: Path, **options: Any) -> None:
 @picture_option
 def interpolate(denoiser: str, first: Path, second: Path, out: Path, **options: Any) -> None:
     """Draw a row of images that lead from FIRST to SECOND."""
+    from ..decoding import Crop, to_rgb
     from ..diffusion import generation
     from ..diffusion.loading import load_denoiser
-    from ..images import Crop, save_grid, to_rgb
+    from ..images import save_grid
 
     model = load_denoiser(denoiser)
     crop = Crop(model.shape[1], model.shape[1])

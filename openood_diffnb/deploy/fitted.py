@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from ..benchmark.scoring import Scorer
+from ..decoding import Crop
 from ..detectors.base import Detector
 from ..errors import DiffNBError
-from ..images import Crop
 from ..runtime import shared_map
 from ..storage import Tensors
 from . import conformal, folder

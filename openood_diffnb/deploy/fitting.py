@@ -4,10 +4,11 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..benchmark.classifiers import load_network
 from ..benchmark.normalization import NormalizationLike
@@ -18,9 +19,10 @@ from ..detectors.nearest import classifier_bank
 from ..detectors.registry import Setup
 from ..detectors.with_denoiser import DiffusionDetector
 from ..errors import DiffNBError
-from ..images import ImageSet, resize, to_pixels
+from ..hashing import image_digests
+from ..images import READ_CHUNK, ImageSet, resize, to_pixels
 from ..runtime import log, pick_device, shared_map
-from ..storage import Tensors, image_digests
+from ..storage import Tensors
 from .fitted import FittedDetector
 from .inputs import Images, as_image_set, choose_preprocessing, training_set
 from .portable import export_classifier
@@ -49,7 +51,7 @@ def fit(
     """
     setup = postprocessor if isinstance(postprocessor, Setup) else Setup.named(postprocessor)
     options = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items()}
-    if "resize" in setup.args:  # the classifier, not a benchmark, sets the image size here
+    if setup.is_default("resize"):  # the classifier, not a benchmark, sets the image size here
         options = {"resize": True, **options}
     setup = replace(setup.assigned(options), search=False)
     setup.options()
@@ -57,7 +59,7 @@ def fit(
     train, class_names = training_set(images, labels)
     statistics, crop = choose_preprocessing(net, train, normalization, image_size)
     log.info("The classifier gets %d × %d images, %s", crop.size, crop.size, statistics)
-    train = train.cropped(crop)
+    train = train.cropped(crop).remembering()
     wrapped = TorchClassifier(net.to(pick_device()), statistics, crop.size)
     place = (
         shlex.join(["--images", os.fspath(images)])
@@ -67,7 +69,7 @@ def fit(
     detector = setup.build(wrapped, InDistribution(None, place))
     detector.shares_work = False
     names_match = _labels_are_outputs(detector, train)
-    held = None if calibration is None else as_image_set(calibration, crop)
+    held = None if calibration is None else as_image_set(calibration, crop).remembering()
     if held is not None:
         _refuse_overlap(train, held)
     portable = export_classifier(wrapped, detector.classifier_outputs)
@@ -113,8 +115,10 @@ def _labels_are_outputs(detector: Detector[Any], train: ImageSet) -> bool:
 
 
 def _digests(images: ImageSet) -> list[bytes]:
-    chunks = shared_map(lambda rows: image_digests(images.read(rows)), len(images), 256, "Reading")
-    return [name for chunk in chunks for name in chunk]
+    def work(rows: range) -> list[bytes]:
+        return image_digests(images.read(rows))
+
+    return list(chain.from_iterable(shared_map(work, len(images), READ_CHUNK, "Reading")))
 
 
 def _refuse_overlap(train: ImageSet, calibration: ImageSet) -> None:
@@ -132,10 +136,6 @@ def _refuse_overlap(train: ImageSet, calibration: ImageSet) -> None:
 
 def _gallery(classifier: TorchClassifier, images: ImageSet) -> Tensors:
     size = [min(THUMBNAIL_SIZE, classifier.size)] * 2
-
-    def shrink(rows: range) -> Tensor:
-        return to_pixels(resize(images.read(rows) / 255, size))
-
     belief, pred = classifier_bank(classifier, images)[0].softmax(1).max(1)
-    pixels = torch.cat(list(shared_map(shrink, len(images), 256, "Thumbnails")))
+    pixels = images.map(lambda batch: to_pixels(resize(batch / 255, size)), "Thumbnails")
     return {"pixels": pixels, "pred": pred, "belief": belief}

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from .. import __version__
+from ..decoding import Crop
 from ..detectors.base import Detector, InDistribution
 from ..detectors.registry import Setup
 from ..detectors.with_denoiser import DiffusionDetector
 from ..diffusion.loading import save_denoiser
 from ..errors import DiffNBError
-from ..images import Crop
 from ..runtime import pick_device
 from ..storage import (
     Tensors,

@@ -10,9 +10,11 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ..benchmark.normalization import NormalizationLike, parse_normalization
+from ..decoding import Crop, ImageLike, to_rgb
 from ..detectors.classifier import Normalization
+from ..discovery import find_images, read_class_folders
 from ..errors import DiffNBError
-from ..images import Crop, ImageLike, ImageSet, find_images, read_class_folders, to_rgb
+from ..images import ImageSet
 
 Images = ImageLike | Iterable[ImageLike]
 SIZE_SAMPLE = 20

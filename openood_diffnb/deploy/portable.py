@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..detectors.classifier import Classifier, TorchClassifier
 from ..errors import DiffNBError
-from ..storage import digest
+from ..hashing import digest
 
 
 class OnnxClassifier(Classifier):
@@ -60,7 +60,6 @@ def export_classifier(classifier: TorchClassifier, names: Sequence[str]) -> Onnx
                 input_names=["images"],
                 output_names=list(names),
                 dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
-                optimize=False,  # ONNX Runtime does that when it loads the graph
                 verbose=False,
             )
         assert program is not None

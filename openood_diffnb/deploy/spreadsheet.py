@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import astuple, fields, replace
 from pathlib import Path
 
+from ..discovery import is_image_name
 from ..errors import DiffNBError
-from ..images import is_image_name
 from ..storage import write_text
 from .fitted import Verdict
 

@@ -11,8 +11,9 @@ from torch import Tensor
 from ..cache import RowStore, cached_tensors
 from ..config import Options
 from ..errors import DiffNBError
+from ..hashing import digest
 from ..images import ImageSet
-from ..storage import Tensors, digest
+from ..storage import Tensors
 from .classifier import Classifier
 
 OptionsT = TypeVar("OptionsT", bound=Options)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import DiffNBError
-from ..storage import digest
+from ..hashing import digest
 
 # Pixels per forward pass: 64 CIFAR images on a CPU, 4,096 on a GPU.
 CPU_PIXEL_BUDGET, GPU_PIXEL_BUDGET = 2**16, 2**22

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from ..diffusion.noise import Noise, image_generators
-from ..storage import digest
+from ..hashing import digest
 from .with_denoiser import DenoiserOptions, DiffusionDetector
 
 

@@ -12,9 +12,10 @@ from torch.nn import functional as F
 from ..cache import RowStore, cached_tensors
 from ..config import Listed
 from ..errors import DiffNBError
+from ..hashing import digest
 from ..images import ImageSet
 from ..runtime import on_main, shared_map
-from ..storage import Tensors, digest, prefixed, under
+from ..storage import Tensors, prefixed, under
 from .activations import Activations
 from .gaussian import fit_gaussian, unusualness
 from .nearest import classifier_bank, logits_and_feature, nearest

@@ -12,9 +12,9 @@ from ..diffusion.generation import invert
 from ..diffusion.noise import Noise, image_generators
 from ..diffusion.samplers import SamplerName, run_sampler
 from ..diffusion.schedule import Spacing
+from ..hashing import digest
 from ..images import ImageSet, resize
-from ..runtime import shared_map
-from ..storage import Tensors, digest
+from ..storage import Tensors
 from .nearest import nearest
 from .with_denoiser import DenoiserOptions, DiffusionDetector
 
@@ -80,10 +80,7 @@ class DiffNB(DiffusionDetector[DiffNBOptions]):
             self.denoiser.require_classes(self.classifier.classes, with_no_class=True)
 
     def learn(self, train: ImageSet) -> Tensors:
-        def read(rows: range) -> Tensor:
-            return self.denoiser.decode(self.denoiser.encode(train.read(rows)))
-
-        return {"images": torch.cat(list(shared_map(read, len(train), 256, "Reading")))}
+        return {"images": train.map(self.denoiser.as_seen, "Reading")}
 
     def score(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         images = pixels.to(self.classifier.device) / 255
@@ -140,7 +137,7 @@ class DiffNB(DiffusionDetector[DiffNBOptions]):
 
     def nearest_training_rows(self, pixels: Tensor, count: int) -> Tensor:
         """The training images that are closest in pixel space, repeated if there are too few."""
-        small = self.denoiser.decode(self.denoiser.encode(pixels)).to(self.denoiser.device)
+        small = self.denoiser.as_seen(pixels).to(self.denoiser.device)
         # Integer pixels in float64 give exact distances, so near-ties never depend on the batch.
         dtype = torch.float32 if small.device.type == "mps" else torch.float64
         found = [

@@ -6,7 +6,6 @@ from torch.nn import functional as F
 
 from ..cache import RowStore
 from ..images import ImageSet
-from ..runtime import shared_map
 from .classifier import Classifier
 
 MAX_DISTANCES = 2**24  # held in memory at once
@@ -43,8 +42,8 @@ def logits_and_feature(classifier: Classifier, pixels: Tensor, stored: bool) -> 
 def classifier_bank(classifier: Classifier, images: ImageSet) -> list[Tensor]:
     """The logits and the unit-length feature of every image, on the CPU."""
 
-    def work(rows: range) -> list[Tensor]:
-        return [x.cpu() for x in logits_and_feature(classifier, images.read(rows), stored=True)]
+    def joined(pixels: Tensor) -> Tensor:
+        return torch.cat(logits_and_feature(classifier, pixels, stored=True), 1)
 
-    chunks = shared_map(work, len(images), classifier.max_batch, "Features")
-    return [torch.cat(column) for column in zip(*chunks, strict=True)]
+    both = images.map(joined, "Features", classifier.max_batch)
+    return [part.contiguous() for part in both.tensor_split([classifier.classes], 1)]

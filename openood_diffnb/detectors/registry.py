@@ -86,6 +86,10 @@ class Setup:
         given = {"name": self.method, "APS_mode": args.pop("APS_mode", None)}
         return self.configured({**given, "postprocessor_args": args}, "--set")
 
+    def is_default(self, option: str) -> bool:
+        """Whether the option exists, and neither a user's config nor `--set` has set it."""
+        return option in self.files and self.files[option].parent == FOLDER
+
     def points(self) -> Iterator[dict[str, Any]]:
         """The search grid in OpenOOD's order, the first key varying fastest."""
         keys = list(self.sweep)[::-1]

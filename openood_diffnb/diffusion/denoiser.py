@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import DiffNBError
+from ..hashing import digest
 from ..images import resize, to_pixels
-from ..storage import digest
 from .addon import ClassHead
 from .samplers import NoisePredictor
 from .schedule import Schedule, Time
@@ -93,6 +93,10 @@ class Denoiser(nn.Module):
     @staticmethod
     def decode(x: Tensor) -> Tensor:
         return to_pixels((x + 1) / 2).expand(-1, 3, -1, -1).cpu()
+
+    def as_seen(self, pixels: Tensor) -> Tensor:
+        """uint8 RGB images at the denoiser's size, and grey if it has one channel."""
+        return self.decode(self.encode(pixels))
 
     def forward(self, x: Tensor, t: Time, labels: Tensor | None = None) -> Tensor:
         """eps(x_t, t, y). Labels of shape N × K give K predictions per image: N × K × C × H × W."""

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import DiffNBError
+from ..hashing import digest
 from ..images import ImageSet
-from ..runtime import shared_map
-from ..storage import digest
 from .denoiser import Denoiser
 from .recipe import Recipe
 
@@ -56,11 +55,7 @@ class Examples:
         if not used.any():
             raise DiffNBError("no images are left after one_class and held_out")
         kept = images.select(np.flatnonzero(used).tolist())
-
-        def read(rows: range) -> Tensor:
-            return denoiser.decode(denoiser.encode(kept.read(rows)))
-
-        self.pixels = torch.cat(list(shared_map(read, len(kept), 256, "Reading")))
+        self.pixels = kept.map(denoiser.as_seen, "Reading")
         self.labels = torch.from_numpy(labels[used])
         self.fingerprint = digest(self.pixels, self.labels)
         self._balanced_weights = 1 / self.labels.bincount()[self.labels]

@@ -13,17 +13,9 @@ from typing import Any
 import torch
 
 from ..errors import DiffNBError
+from ..hashing import digest
 from ..runtime import pick_device
-from ..storage import (
-    Tensors,
-    atomic,
-    digest,
-    prefixed,
-    read_json,
-    read_tensors,
-    write_json,
-    write_tensors,
-)
+from ..storage import Tensors, atomic, prefixed, read_json, read_tensors, write_json, write_tensors
 from .addon import attach, merge_low_rank
 from .denoiser import Card, Denoiser, Precision
 from .original import convert_original
@@ -115,9 +107,9 @@ def _read_pipeline(folder: Path) -> tuple[Any, Any]:
             raise ValueError(f"it is a {kind}")
         unet = UNet2DModel.from_pretrained(unet_folder, use_safetensors=True)
         unet.register_to_config(_name_or_path="")  # or a saved copy would name this folder
-        return unet, DDPMScheduler.from_pretrained(
-            schedules[0]
-        ) if schedules else default_scheduler()
+        if not schedules:
+            return unet, default_scheduler()
+        return unet, DDPMScheduler.from_pretrained(schedules[0])
     except (OSError, ValueError, NotImplementedError) as error:
         raise DiffNBError(
             f"{folder} is not a diffusers UNet2DModel with safetensors weights: {error}"

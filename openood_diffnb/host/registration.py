@@ -145,7 +145,10 @@ def _adapt_evaluator() -> None:
     def classify(self: Any, data_loader: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(self.postprocessor, DiffusionPostprocessor):
             return host_classify(self, data_loader, *args, **kwargs)
-        pred, label = self.postprocessor.predictions(self.net, data_loader)
+        if data_loader is self.dataloader_dict["id"]["test"] and self.scores["id"]["test"]:
+            pred, _, label = self.scores["id"]["test"]
+        else:
+            pred, label = self.postprocessor.predictions(self.net, data_loader)
         return torch.as_tensor(pred), torch.as_tensor(label)
 
     Evaluator.eval_ood, Evaluator._classifier_inference = eval_ood, classify

@@ -7,10 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from ..decoding import to_rgb
 from ..deploy.fitted import FittedDetector, Verdict
 from ..detectors.diffnb import DiffNB
 from ..errors import DiffNBError
-from ..images import to_pixels, to_rgb
+from ..images import to_pixels
 from ..storage import atomic
 from .plots import draw_histograms, plain, show_image
 
