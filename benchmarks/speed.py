@@ -9,6 +9,7 @@ import torch
 from diffusers import DDIMScheduler
 
 from openood_diffnb.benchmark.scoring import Scorer
+from openood_diffnb.detectors.base import Detector
 from openood_diffnb.diffusion.denoiser import Denoiser
 from openood_diffnb.diffusion.loading import PUBLIC_CIFAR10, save_denoiser
 from openood_diffnb.diffusion.recipe import build_denoiser, load_recipe
@@ -31,6 +32,13 @@ def plain_loop(unet: Any, x: torch.Tensor) -> float:
         eps = 3 * unet(x, t, labels).sample - 2 * unet(x, t, labels + 1).sample
         x = scheduler.step(eps, t, x).prev_sample
     return x.sum().item()
+
+
+def warm_up(detector: Detector[Any], count: int) -> None:
+    """Run each batch size that `count` images will bring, so that compilation is not timed."""
+    side = detector.classifier.size
+    for size in {min(count, detector.chunk_size), count % detector.chunk_size} - {0}:
+        detector(torch.randint(256, (size, 3, side, side), dtype=torch.uint8))
 
 
 def training_rates(lab: Lab, denoiser: Denoiser, steps: int, folder: Path) -> list[float]:
@@ -87,7 +95,7 @@ def main(lab: Lab, training_steps: int) -> None:
             detector.keep_work = False
             images = benchmark.test.spread(count * factor)
             with empty_cache():
-                detector(benchmark.val.read(range(min(len(benchmark.val), detector.chunk_size))))
+                warm_up(detector, len(images))
                 scorer = Scorer(detector)
                 scorer.score(images)
             rate = scorer.computed / scorer.seconds

@@ -31,6 +31,8 @@ def atomic(path: Path) -> Iterator[Path]:
     staging.mkdir()
     try:
         yield staging / path.name
+        for weights in staging.rglob("*.safetensors"):  # that library ignores the umask
+            weights.chmod(staging.stat().st_mode & 0o666)
         if path.is_dir() and (staging / path.name).is_dir():
             path.replace(staging / f"{path.name}.old")
         (staging / path.name).replace(path)

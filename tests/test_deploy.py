@@ -47,6 +47,7 @@ def test_false_alarms_stay_at_the_chosen_rate():
 
 def test_a_saved_detector_is_self_contained(saved, build, benchmark, checkpoint):
     assert {path.suffix for path in saved.rglob("*.*")} == {".json", ".onnx", ".safetensors"}
+    assert len({path.stat().st_mode for path in saved.rglob("*.*")}) == 1
     assert not any(b"openood_diffnb/" in path.read_bytes() for path in saved.glob("*.onnx"))
     pixels = benchmark.test.read()
     verdicts = openood_diffnb.load(saved).score(pixels)
