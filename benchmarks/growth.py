@@ -1,13 +1,21 @@
 import shutil
+from functools import partial
+from pathlib import Path
 
 import click
 
 from openood_diffnb.diffusion.recipe import build_denoiser, load_recipe
 from openood_diffnb.diffusion.training import STATE_FILE, Training
 from openood_diffnb.report.plots import panels
+from openood_diffnb.runtime import on_main
 from openood_diffnb.storage import atomic
 
 from .lab import Lab, experiment
+
+
+def snapshot(training: Training, folder: Path) -> None:
+    with atomic(folder) as scratch:
+        shutil.copytree(training.out, scratch, ignore=shutil.ignore_patterns(STATE_FILE))
 
 
 @experiment(limit=1000)
@@ -25,12 +33,12 @@ def main(lab: Lab, configs: tuple[str, ...], snapshots: int) -> None:
     training = Training(denoiser, recipe, benchmark.train, benchmark.val, lab.out / "denoiser")
     results = {}
     for steps in sorted({max(1, recipe.steps >> halvings) for halvings in range(snapshots)}):
-        if not (folder := lab.out / "snapshots" / f"step{steps:08d}").exists():
+        folder = lab.out / "snapshots" / f"step{steps:08d}"
+        if not on_main(folder.exists):
             training.run(until=steps)
             if training.step < steps:
                 raise click.ClickException("out of time; the same command continues")
-            with atomic(folder) as scratch:
-                shutil.copytree(training.out, scratch, ignore=shutil.ignore_patterns(STATE_FILE))
+            on_main(partial(snapshot, training, folder))
         results[steps] = lab.auroc(
             lab.detector("diffnb", denoiser=str(folder)), lab.validation_sets
         )

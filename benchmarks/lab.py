@@ -31,6 +31,7 @@ from openood_diffnb.diffusion.denoiser import Denoiser
 from openood_diffnb.diffusion.loading import PUBLIC_CIFAR10
 from openood_diffnb.images import ImageSet
 from openood_diffnb.report.exports import markdown_table
+from openood_diffnb.runtime import is_main
 from openood_diffnb.storage import write_text
 
 Rows = Sequence[Sequence[object]]
@@ -115,6 +116,8 @@ class Lab:
         self, rows: Rows, figure: Figure | None = None, sets: Mapping[str, ImageSet] | None = None
     ) -> None:
         """Print the table, and write it and the figure to `out`, with the sizes of `sets`."""
+        if not is_main():
+            return
         text = markdown_table(
             [[f"{x:.2f}" if isinstance(x, float) else x for x in r] for r in rows]
         )

@@ -30,7 +30,7 @@ def test_a_denoiser_opens():
 def test_an_addon_opens():
     denoiser = openood_diffnb.load_denoiser(STORED / "addon")
     predicted = denoiser(denoiser.encode(PIXELS[:1]), 100, torch.tensor([1]))
-    assert predicted.sum().item() == pytest.approx(2.7924, abs=1e-3)
+    assert predicted.sum().item() == pytest.approx(2.9371, abs=1e-3)
 
 
 def test_training_continues(tmp_path):

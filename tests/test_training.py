@@ -7,6 +7,7 @@ from openood_diffnb import DiffNBError, load_denoiser
 from openood_diffnb.diffusion.examples import Examples
 from openood_diffnb.diffusion.loading import save_denoiser
 from openood_diffnb.diffusion.recipe import build_denoiser, load_recipe
+from openood_diffnb.diffusion.taps import tapped
 
 X = torch.randn(4, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 LABELS = torch.arange(4)
@@ -74,6 +75,20 @@ def test_a_head_gives_both_halves_of_the_guidance_in_one_pass(train_tiny, uncond
     denoiser.predictor(LABELS, guidance=2)(X, 100)
     assert denoiser.passes == len(X)
     torch.testing.assert_close(denoiser(X, 100), load_denoiser(unconditional)(X, 100))
+
+
+def test_a_heads_classes_average_to_the_unconditional_prediction(
+    train_tiny, unconditional, benchmark, tmp_path
+):
+    run = train_tiny(tmp_path, pretrained=unconditional, addon="head", steps=150, focus_timestep=99)
+    denoiser, images = load_denoiser(run.out), benchmark.test
+    x = denoiser.encode(images.read())
+    with tapped([denoiser.head.classify]) as logits:
+        by_class = denoiser(x, 10, torch.arange(6).expand(len(x), 6))
+    posterior = torch.cat(logits).softmax(1)
+    mean = torch.einsum("nk,nkchw->nchw", posterior, by_class)
+    torch.testing.assert_close(mean, denoiser(x, 10))
+    assert (posterior.argmax(1) == torch.tensor(images.labels)).float().mean() > 0.7
 
 
 def test_the_posters_protocol_selects_and_balances_classes(benchmark):

@@ -4,10 +4,10 @@ trainer:
   trainer_args:
     addon: head
     addon_size: 64
-    focus_share: 0.7
+    focus_share: 0.5
     steps: 20000
     batch_size: 64
-    lr: 2.0e-3
+    lr: 1.0e-3
     warmup: 50
     cosine: true
     ema: 0.999

@@ -1,4 +1,4 @@
-"""Two small ways to add classes to a pretrained unconditional UNet.
+"""Adding classes to a pretrained unconditional UNet: low-rank updates, and a head.
 
 Both start at exactly the pretrained model.
 """
@@ -7,53 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.utils import parametrize
 
-
-class ClassHead(nn.Module):
-    """eps(x_t, y) - eps(x_t), predicted from the frozen UNet's decoder activations.
-
-    Training needs no backward pass through the UNet, and one pass serves every label. For
-    "no class" the correction is zero, so the pretrained prediction is kept.
-    """
-
-    def __init__(self, unet: Any, classes: int, width: int) -> None:
-        super().__init__()
-        self.label_count = classes + 1
-        channels = [tap.out_channels for tap in self.taps(unet)]
-        self.reads = nn.ModuleList(
-            nn.Sequential(nn.GroupNorm(1, count), nn.Conv2d(count, width, 1)) for count in channels
-        )
-        self.mixes = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in channels)
-        self.label = nn.Embedding(self.label_count, width)
-        self.time = nn.Linear(1, width)
-        self.summary = nn.Linear(width, width)
-        self.modulations = nn.ModuleList(nn.Linear(width, 2 * width) for _ in channels)
-        self.out = nn.Conv2d(width, unet.config.in_channels, 3, padding=1)
-        for parameter in self.out.parameters():
-            nn.init.zeros_(parameter)
-
-    @staticmethod
-    def taps(unet: Any) -> list[Any]:
-        """The last residual block of each decoder level, from coarse to fine."""
-        return [block.resnets[-1] for block in unet.up_blocks]
-
-    def forward(self, activations: list[Tensor], times: Tensor, labels: Tensor) -> Tensor:
-        """N × K labels give N × K × C × H × W corrections."""
-        maps = [read(level) for read, level in zip(self.reads, activations, strict=True)]
-        context = self.time(times[:, None] / 250) + self.summary(maps[0].mean((2, 3)))
-        return torch.stack([self._correct(maps, context, label) for label in labels.T], 1)
-
-    def _correct(self, maps: list[Tensor], context: Tensor, label: Tensor) -> Tensor:
-        condition = F.silu(context + self.label(label))
-        state = torch.zeros_like(maps[0])
-        for level, mix, modulation in zip(maps, self.mixes, self.modulations, strict=True):
-            scale, shift = modulation(condition)[..., None, None].chunk(2, 1)
-            state = F.interpolate(state, level.shape[-2:])
-            state = state + mix(F.silu((state + level) * (1 + scale) + shift))
-        has_class = (label != self.label_count - 1).view(-1, 1, 1, 1)
-        return self.out(F.silu(state)) * has_class / 4
+from .head import ClassHead
 
 
 class LowRankUpdate(nn.Module):

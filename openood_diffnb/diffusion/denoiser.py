@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..errors import DiffNBError
 from ..hashing import digest
 from ..images import resize, to_pixels
-from .addon import ClassHead
+from .head import ClassHead
 from .samplers import NoisePredictor
 from .schedule import Schedule, Time
 from .taps import tapped

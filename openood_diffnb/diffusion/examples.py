@@ -6,12 +6,14 @@ from functools import lru_cache
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..errors import DiffNBError
 from ..hashing import digest
 from ..images import ImageSet
 from .denoiser import Denoiser
 from .recipe import Recipe
+from .taps import tapped
 
 ORDER_STREAM, BATCH_STREAM, VALIDATION_STREAM = range(3)
 
@@ -35,6 +37,15 @@ class Batch:
         noisy = denoiser.schedule.add_noise(denoiser.encode(self.pixels), noise, self.times)
         predicted = (wrapped or denoiser)(noisy, self.times, self.labels.to(denoiser.device))
         return (predicted - noise).square().mean((1, 2, 3))
+
+    def losses(self, denoiser: Denoiser, wrapped: nn.Module) -> tuple[Tensor, Tensor]:
+        """The summed `errors`, and the sum to minimise, which adds a head's cross-entropy."""
+        with tapped([denoiser.head.classify] if denoiser.head else []) as logits:
+            error = self.errors(denoiser, wrapped).sum()
+        if not logits:
+            return error, error
+        labels = self.labels.to(denoiser.device)
+        return error, error + F.cross_entropy(torch.cat(logits).float(), labels, reduction="sum")
 
 
 @lru_cache(maxsize=2)

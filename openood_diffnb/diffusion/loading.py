@@ -138,7 +138,7 @@ def save_denoiser(denoiser: Denoiser, folder: Path, addon: dict[str, Any] | None
         }
         write_json(folder / "model_index.json", index)
         if denoiser.head is not None:
-            addon = {"kind": "head", "size": denoiser.head.out.in_channels, "base": None}
+            addon = {"kind": "head", "size": denoiser.head.width, "base": None}
             write_tensors(folder / ADDON_FILE, prefixed("head", denoiser.head.state_dict()))
     manifest = {"format": DENOISER_FORMAT, "card": asdict(denoiser.card), "addon": addon}
     write_json(folder / CARD_FILE, manifest)

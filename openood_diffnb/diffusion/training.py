@@ -139,10 +139,10 @@ class Training:
         for first in range(0, len(batch), size):
             last = first + size >= len(batch)
             with nullcontext() if last else self.accelerator.no_sync(self.model):
-                errors = batch[first : first + size].errors(self.denoiser, self.model)
+                error, loss = batch[first : first + size].losses(self.denoiser, self.model)
                 # Gradients are averaged over processes, whose shares may differ in size.
-                self.accelerator.backward(errors.sum() * world_size() / recipe.batch_size)
-            total += errors.sum().item()
+                self.accelerator.backward(loss * world_size() / recipe.batch_size)
+            total += error.item()
         if not math.isfinite(total):
             raise DiffNBError(f"the loss is not finite at step {self.step}; try a lower lr")
         self.accelerator.clip_grad_norm_(self.weights.values(), recipe.clip)
