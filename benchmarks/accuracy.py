@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import click
 
 from openood_diffnb.report.page import paired_difference
@@ -11,8 +13,11 @@ DEFAULT = ("knn", "diffknn", "msp", "openood.knn", "vim", "rmds", "react")
 
 @experiment()
 @click.option("--postprocessor", "names", multiple=True, default=DEFAULT, show_default=True)
-def main(lab: Lab, names: tuple[str, ...]) -> None:
+@click.option("--near-only", is_flag=True, help="Leave out the far-OOD sets.")
+def main(lab: Lab, names: tuple[str, ...], near_only: bool) -> None:
     """The accuracy table, with each row's paired lead over the first."""
+    if near_only:
+        lab.benchmark = replace(lab.benchmark, ood={**lab.benchmark.ood, "farood": {}})
     runs = compare(lab, names)
     sets, groups = list(runs[0].mean.index), list(runs[0].groups)
     rows: list[list[object]] = [

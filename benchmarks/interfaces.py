@@ -1,7 +1,7 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
@@ -18,6 +18,14 @@ from .lab import Lab, empty_cache, experiment, seconds
 
 DEFAULT = ("msp=5000", "knn=5000", "diffknn=5000", "diffnb=100", "condrecon=20")
 TRAINING_IMAGES = 200
+HEADER = (
+    *("Detector", "Interface", "1 image, s", "100, s"),
+    *("images", "s", "ms per further image", "% above bare"),
+)
+IMPORTS = {
+    "diffnb eval": "import openood_diffnb.cli.selection; from diffusers import UNet2DModel",
+    "OpenOOD": "import openood_diffnb; openood_diffnb.register()",
+}
 
 
 class Workbench:
@@ -103,18 +111,7 @@ def main(lab: Lab, sizes: tuple[str, ...], conditional: str | None) -> None:
     """
     openood_diffnb.register()
     pool = lab.benchmark.train.select(range(1, len(lab.benchmark.train), 2))
-    rows: list[list[object]] = [
-        [
-            "Detector",
-            "Interface",
-            "1 image, s",
-            "100, s",
-            "images",
-            "s",
-            "ms per further image",
-            "% above bare",
-        ]
-    ]
+    rows: list[Sequence[object]] = [HEADER]
     for name, _, most in (size.partition("=") for size in sizes):
         source = conditional if name in ("diffnb", "condrecon") else lab.denoiser.source
         setup = lab.setup(
@@ -136,31 +133,10 @@ def main(lab: Lab, sizes: tuple[str, ...], conditional: str | None) -> None:
         }
         for interface, taken in times.items():
             above = 100 * (rates[interface] / rates["bare detector"] - 1) if len(counts) > 1 else ""
-            rows.append(
-                [
-                    name,
-                    interface,
-                    taken[1],
-                    taken.get(100, ""),
-                    counts[-1],
-                    taken[counts[-1]],
-                    rates[interface],
-                    above,
-                ]
-            )
-    start_ups = {
-        "diffnb --help": diffnb_command("--help"),
-        "imports of diffnb eval": [
-            sys.executable,
-            "-c",
-            "import openood_diffnb.cli.selection; from diffusers import UNet2DModel",
-        ],
-        "imports of OpenOOD": [
-            sys.executable,
-            "-c",
-            "import openood_diffnb; openood_diffnb.register()",
-        ],
-    }
+            largest = counts[-1], taken[counts[-1]], rates[interface], above
+            rows.append([name, interface, taken[1], taken.get(100, ""), *largest])
+    start_ups = {name: [sys.executable, "-c", code] for name, code in IMPORTS.items()}
+    start_ups["diffnb --help"] = diffnb_command("--help")
     rows += [
         ["start-up", name, measure(command).seconds, *[""] * 5]
         for name, command in start_ups.items()

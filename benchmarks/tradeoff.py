@@ -1,10 +1,14 @@
 from typing import Any
 
+import click
+
+from openood_diffnb.detectors.base import Detector
 from openood_diffnb.detectors.with_denoiser import DiffusionDetector
 from openood_diffnb.report.plots import panels
 
 from .lab import Lab, experiment
 
+TOLERANCE = 0.3  # of AUROC, that a cheaper setting may lose
 _FEW = {"steps": 3, "antithetic": True}
 # Changes to the paper's settings.
 DIFFNB: list[dict[str, Any]] = [
@@ -28,42 +32,47 @@ CONDRECON: list[dict[str, Any]] = [
     *({"candidates": count} for count in (3, 2)),
     *({"score": score} for score in ("min", "softmax")),
 ]
+SETTINGS = [("diffnb_paper", each) for each in DIFFNB] + [("condrecon", each) for each in CONDRECON]
+
+
+def count_passes(lab: Lab, detector: Detector[Any]) -> int:
+    assert isinstance(detector, DiffusionDetector)
+    detector.keep_work, detector.denoiser.passes = False, 0
+    detector(lab.benchmark.val.read([0]))
+    return detector.denoiser.passes
 
 
 @experiment(limit=1000)
-def main(lab: Lab) -> None:
+@click.option(
+    "--row",
+    "numbers",
+    type=click.IntRange(1, len(SETTINGS)),
+    multiple=True,
+    help="By default, all.",
+)
+def main(lab: Lab, numbers: tuple[int, ...]) -> None:
     """Validation AUROC against denoiser passes per image, for `diffnb` and `condrecon`."""
     sets = lab.validation_sets
-    reference = lab.auroc(lab.detector("diffnb_paper"), sets)
     figure, axes = panels(1, 2, 5, 3.6)
     rows: list[list[object]] = [["#", "Method", "Changes", "Passes", "AUROC", "with unit vectors"]]
-    for panel, name, settings in zip(
-        axes.flat, ("diffnb_paper", "condrecon"), (DIFFNB, CONDRECON), strict=True
-    ):
-        for changes in settings:
-            variants = (
-                [{"normalize": unit} for unit in (False, True)] if settings is DIFFNB else [{}]
+    for number in numbers or range(1, len(SETTINGS) + 1):
+        name, changes = SETTINGS[number - 1]
+        is_diffnb = name == "diffnb_paper"
+        variants = [{"normalize": unit} for unit in (False, True)] if is_diffnb else [{}]
+        detectors = [lab.detector(name, **changes, **variant) for variant in variants]
+        values = [lab.auroc(detector, sets) for detector in detectors]
+        passes, panel = count_passes(lab, detectors[0]), axes[0, 0 if is_diffnb else 1]
+        if number == 1:
+            panel.axhline(values[-1] - TOLERANCE, color="grey", ls=":")
+        if "score" not in changes:
+            panel.scatter(passes, values[-1], color="C0")
+            panel.annotate(
+                number, (passes, values[-1]), (4, 2), textcoords="offset points", fontsize=8
             )
-            detectors = [lab.detector(name, **changes, **variant) for variant in variants]
-            values = [lab.auroc(detector, sets) for detector in detectors]
-            counted = detectors[0]
-            assert isinstance(counted, DiffusionDetector)
-            counted.keep_work, counted.denoiser.passes = False, 0
-            counted(lab.benchmark.val.read([0]))
-            passes = counted.denoiser.passes
-            if "score" not in changes:
-                panel.scatter(passes, values[-1], color="C0")
-                panel.annotate(
-                    len(rows), (passes, values[-1]), (4, 2), textcoords="offset points", fontsize=8
-                )
-            described = ", ".join(f"{key}={value}" for key, value in changes.items()) or "none"
-            rows.append([len(rows), name, described, passes, *values, ""][:6])
+        described = ", ".join(f"{key}={value}" for key, value in changes.items()) or "none"
+        rows.append([number, name, described, passes, *values, ""][:6])
+    for panel, title in zip(axes.flat, ("diffnb", "condrecon"), strict=True):
         panel.set(
-            title=name.removesuffix("_paper"),
-            xscale="log",
-            xlabel="denoiser passes per image",
-            ylabel="validation AUROC",
+            title=title, xscale="log", xlabel="denoiser passes per image", ylabel="validation AUROC"
         )
-    axes[0, 0].set_ylim(reference - 0.5, reference + 0.5)
-    axes[0, 0].axhline(reference - 0.3, color="grey", ls=":")
     lab.report(rows, figure, sets)

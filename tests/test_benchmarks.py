@@ -7,7 +7,10 @@ from benchmarks.__main__ import commands
 
 TINY_RECIPE = ["--config=small", "--set=widths=8", "--set=steps=2", "--set=grid_images=0"]
 EXPERIMENTS = {
-    "accuracy": (["--postprocessor=knn", "--postprocessor=diffnb"], "+0.00 (+0.00 to +0.00)"),
+    "accuracy": (
+        ["--postprocessor=knn", "--postprocessor=diffnb", "--near-only"],
+        "+0.00 (+0.00 to +0.00)",
+    ),
     "ablation": (
         ["--control-seconds=0.2", "--train-limit=40"],
         "network on pixels",
