@@ -11,6 +11,8 @@ from torch.nn.utils import parametrize
 
 from .head import ClassHead
 
+LABEL_GAIN = 30
+
 
 class LowRankUpdate(nn.Module):
     """W + B A, with B starting at zero (Hu et al. 2022)."""
@@ -23,6 +25,13 @@ class LowRankUpdate(nn.Module):
 
     def forward(self, weight: Tensor) -> Tensor:
         return weight + (self.up @ self.down).view(weight.shape)
+
+
+class LabelGain(nn.Module):
+    """Makes a zeroed label table learn faster than the updates, or the classes stay unused."""
+
+    def forward(self, table: Tensor) -> Tensor:
+        return LABEL_GAIN * table
 
 
 def add_label_table(unet: Any, classes: int) -> None:
@@ -54,4 +63,5 @@ def attach(unet: Any, kind: str, classes: int, size: int) -> ClassHead | None:
         return ClassHead(unet, classes, size)
     add_low_rank(unet, size)
     add_label_table(unet, classes)
+    parametrize.register_parametrization(unet.class_embedding, "weight", LabelGain())
     return None

@@ -79,7 +79,7 @@ class Denoiser(nn.Module):
         return self
 
     def speed_up(self, frozen_unet: bool, compile: bool) -> None:
-        nn.Module.to(self.unet, memory_format=torch.channels_last)
+        nn.Module.to(self, memory_format=torch.channels_last)
         if frozen_unet and not compile and self.device.type == "cpu":
             use_winograd(self.unet)
         if compile:  # with CUDA graphs, unless gradients have to outlive a pass
