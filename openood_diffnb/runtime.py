@@ -1,5 +1,6 @@
 """Where the work runs: the device, and the processes that `torchrun` or `accelerate` started."""
 
+import atexit
 import ctypes
 import logging
 import os
@@ -28,11 +29,18 @@ def pick_device() -> torch.device:
 
         # One process may train a probe while the others wait for it.
         device = PartialState(cpu=device.type != "cuda", timeout=timedelta(hours=2)).device
+        atexit.register(_leave_processes)
     if device.type == "cpu":
         keep_freed_memory()
     if is_main():
         log.info("Running on %s, %d process(es)", device, world_size())
     return device
+
+
+def _leave_processes() -> None:
+    """A communication thread that outlives the interpreter can abort a run that has succeeded."""
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def keep_freed_memory() -> None:
