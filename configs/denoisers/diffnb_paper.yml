@@ -11,6 +11,9 @@ trainer:
     widths: [128, 256, 256, 256]
     layers_per_block: 2
     attention_levels: [1]    # counted from 0, the finest
+    patch: 1                 # the UNet sees squares of this many pixels a side as channels
+    scale_shift: false       # the timestep and class scale each block's maps, besides shifting them
+    prediction: epsilon      # or v_prediction
     dropout: 0.1
     # Data
     flip: true

@@ -1,6 +1,7 @@
 """A diffusers UNet as a noise predictor, with classifier-free guidance."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -30,6 +31,7 @@ class Card:
     classes: int | None = None  # None if it came from elsewhere; 0 if unconditional
     no_class_trained: bool = True
     outlier_data: bool = False
+    patch: int = 1  # the UNet sees squares of this many pixels a side as channels
     training: dict[str, Any] = field(default_factory=dict)
 
 
@@ -44,10 +46,11 @@ class Denoiser(nn.Module):
         self.card, self.source = card, source
         self.schedule = Schedule(scheduler.alphas_cumprod)
         size = unet.config.sample_size
-        if size is None or unet.config.in_channels not in (1, 3):
+        channels = unet.config.in_channels // card.patch**2
+        if size is None or channels not in (1, 3):
             raise DiffNBError(f"the denoiser {source} needs a sample_size, and 1 or 3 channels")
         height, width = (size, size) if isinstance(size, int) else size
-        self.shape: tuple[int, int, int] = (unet.config.in_channels, height, width)
+        self.shape: tuple[int, int, int] = (channels, height * card.patch, width * card.patch)
         self.label_count: int = head.label_count if head else unet.config.num_class_embeds or 0
         self.precision: Precision = "fp32"
         self.passes = 0  # images sent through the whole UNet so far
@@ -59,7 +62,8 @@ class Denoiser(nn.Module):
     @property
     def max_batch(self) -> int:
         budget = GPU_ACTIVATION_BUDGET if self.device.type == "cuda" else CPU_ACTIVATION_BUDGET
-        return max(1, budget // (self.shape[1] * self.shape[2] * self.unet.conv_in.out_channels))
+        places = self.shape[1] * self.shape[2] // self.card.patch**2
+        return max(1, budget // (places * self.unet.conv_in.out_channels))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -135,11 +139,11 @@ class Denoiser(nn.Module):
             condition = x.new_zeros(len(x), self.unet.time_embedding.linear_2.out_features)
         dtype = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(self.precision)
         network = self.unet.forward if eager else self.unet
+        x = nn.functional.pixel_unshuffle(x, self.card.patch)
         x = x.contiguous(memory_format=torch.channels_last)
-        if dtype is None:
-            return network(x, times, condition).sample.clone()  # CUDA graphs reuse their output
-        with torch.autocast("cuda", dtype):
-            return network(x, times, condition).sample.float()
+        with torch.autocast(x.device.type, dtype) if dtype else nullcontext():
+            output = network(x, times, condition).sample
+        return nn.functional.pixel_shuffle(output.float(), self.card.patch)
 
     def predictor(
         self, labels: Tensor | None = None, guidance: float = 0, unguided_below: float = 0

@@ -36,7 +36,10 @@ class Batch:
         noise = self.noise.to(denoiser.device)
         noisy = denoiser.schedule.add_noise(denoiser.encode(self.pixels), noise, self.times)
         predicted = (wrapped or denoiser)(noisy, self.times, self.labels.to(denoiser.device))
-        return (predicted - noise).square().mean((1, 2, 3))
+        error = predicted - noise
+        if denoiser.scheduler.config.prediction_type == "v_prediction":  # the error of v
+            error = error / denoiser.schedule.scales(self.times, error)[0]
+        return error.square().mean((1, 2, 3))
 
     def losses(self, denoiser: Denoiser, wrapped: nn.Module) -> tuple[Tensor, Tensor]:
         """The summed `errors`, and the sum to minimise, which adds a head's cross-entropy."""

@@ -89,11 +89,11 @@ def _download(name: str) -> Path:
         ) from error
 
 
-def default_scheduler() -> Any:
+def default_scheduler(prediction: str = "epsilon") -> Any:
     """T = 1000, with beta linear from 1e-4 to 0.02."""
     from diffusers import DDPMScheduler
 
-    return DDPMScheduler()
+    return DDPMScheduler(prediction_type=prediction)
 
 
 def _read_pipeline(folder: Path) -> tuple[Any, Any]:

@@ -31,6 +31,9 @@ class Recipe(Options):
     widths: Numbers = Field(min_length=1, max_length=8)
     layers_per_block: int = Field(ge=1, le=8)
     attention_levels: Numbers
+    patch: int = Field(ge=1, le=16)
+    scale_shift: bool
+    prediction: Literal["epsilon", "v_prediction"]
     dropout: Share
     flip: bool
     label_dropout: Share
@@ -100,12 +103,13 @@ def build_denoiser(recipe: Recipe, data_classes: int, data_size: int | None) -> 
         classes=classes,
         no_class_trained=not classes or recipe.label_dropout > 0 or recipe.addon == "head",
         outlier_data=binary and recipe.conditional,
+        patch=recipe.patch if recipe.pretrained == "none" else 1,
         training={"recipe": recipe.model_dump()},
     )
     head = None
     if recipe.pretrained == "none":
         size = recipe.image_size or data_size or DEFAULT_IMAGE_SIZE
-        unet, scheduler = _new_unet(recipe, size, classes), default_scheduler()
+        unet, scheduler = _new_unet(recipe, size, classes), default_scheduler(recipe.prediction)
     else:
         base = read_denoiser(recipe.pretrained)
         unet, scheduler = base.unet, base.scheduler
@@ -127,11 +131,14 @@ def _new_unet(recipe: Recipe, size: int, classes: int) -> Any:
     from diffusers import UNet2DModel
 
     levels = len(recipe.widths)
-    if size % 2 ** (levels - 1):
-        raise DiffNBError(f"{levels} widths need an image_size divisible by {2 ** (levels - 1)}")
+    if size % (stride := recipe.patch * 2 ** (levels - 1)):
+        raise DiffNBError(f"these widths and patch need an image_size divisible by {stride}")
     prefixes = ["Attn" * (level in recipe.attention_levels) for level in range(levels)]
     unet = UNet2DModel(
-        sample_size=size,
+        sample_size=size // recipe.patch,
+        in_channels=3 * recipe.patch**2,
+        out_channels=3 * recipe.patch**2,
+        resnet_time_scale_shift="scale_shift" if recipe.scale_shift else "default",
         block_out_channels=recipe.widths,
         layers_per_block=recipe.layers_per_block,
         down_block_types=[f"{prefix}DownBlock2D" for prefix in prefixes],

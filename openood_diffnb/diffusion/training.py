@@ -74,6 +74,8 @@ class Training:
     def _precision(self, device: torch.device) -> str:
         if self.recipe.precision == "auto" and device.type == "cuda":
             return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        if self.recipe.precision == "auto" and torch.cpu._is_avx512_bf16_supported():
+            return "bf16"
         return {"auto": "no", "fp32": "no"}.get(self.recipe.precision, self.recipe.precision)
 
     def _describe_addon(self) -> dict[str, Any] | None:
