@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 
 commands = click.Group(help="Measurements of accuracy and speed, and the papers' experiments.")
-for found in pkgutil.iter_modules([str(Path(__file__).parent)]):
-    if not found.name.startswith("_"):
-        module = import_module(f"benchmarks.{found.name}")
+for found in pkgutil.walk_packages([str(Path(__file__).parent)], "benchmarks."):
+    if not (name := found.name.rpartition(".")[2]).startswith("_"):
+        module = import_module(found.name)
         if hasattr(module, "main"):
-            commands.add_command(module.main, found.name.replace("_", "-"))
+            commands.add_command(module.main, name.replace("_", "-"))
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")

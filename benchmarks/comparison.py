@@ -1,51 +1,55 @@
 """Running several postprocessors, ours and OpenOOD's, on one benchmark."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from openood_diffnb.benchmark.classifiers import load_networks
 from openood_diffnb.benchmark.datasets import Benchmark
-from openood_diffnb.benchmark.evaluation import OwnPostprocessor, evaluate, wrap_networks
+from openood_diffnb.benchmark.evaluation import evaluate, wrap_network
 from openood_diffnb.benchmark.runs import Run
+from openood_diffnb.classifiers.loading import load_networks
 from openood_diffnb.cli.selection import as_postprocessor, choose_setups
-from openood_diffnb.detectors.registry import Setup, postprocessor_names
+from openood_diffnb.core.options import parse_assignments
+from openood_diffnb.detectors.registry import Setup, is_postprocessor
 
 from .lab import Lab
 
 PAPER_BASELINES = ("odin", "ebo", "react", "mls", "vim", "openood.knn")
-UNCONDITIONAL: dict[str, tuple[str, dict[str, object]]] = {
-    "diffnb_random": ("diffnb", {"neighborhood": "random"}),
-    "condrecon_unconditional": ("condrecon", {"score": "unconditional", "trials": 4}),
-}
+UNCONDITIONAL = (
+    "diffnb_paper neighborhood=random steps=2 antithetic=true",
+    "condrecon score=unconditional trials=4",
+)
 
 
-def compare(lab: Lab, names: Sequence[str], benchmark: Benchmark | None = None) -> list[Run]:
+def setup_of(lab: Lab, row: str) -> Setup:
+    """A row is a postprocessor's name, and any changes to it: `diffnb denoiser=cifar10-pair`."""
+    name, *changes = row.split()
+    if is_postprocessor(name):
+        setup = lab.setup(name, **parse_assignments(changes))
+    else:
+        (setup,) = choose_setups([name], [], parse_assignments(changes))
+    return replace(setup, name=re.sub(r"[^\w=.+ -]", "_", row))
+
+
+def compare(lab: Lab, rows: Sequence[str], benchmark: Benchmark | None = None) -> list[Run]:
     benchmark, networks = benchmark or lab.benchmark, load_networks(lab.spec)
-    features = next(iter(wrap_networks(networks, benchmark).values())).trial("feature")[0].shape[1]
+    features = wrap_network(next(iter(networks.values())), benchmark).trial("feature")[0].shape[1]
 
-    def setup(name: str) -> Setup:
-        if name in UNCONDITIONAL:
-            method, options = UNCONDITIONAL[name]
-            return replace(lab.setup(method, **options), name=name)
-        if name in postprocessor_names():
-            return lab.setup(name)
-        (theirs,) = choose_setups([name], [], {})
-        if name != "vim":
-            return theirs
+    def setup(row: str) -> Setup:
+        if row != "vim":
+            return setup_of(lab, row)
         # OpenOOD's own dimensions reach past the number of features.
         sweep = {"dim_list": [features // 4, features // 2]}
-        given = {"name": name, "postprocessor_args": {"dim": features // 4}}
-        return theirs.configured({**given, "postprocessor_sweep": sweep}, name)
+        given = {"name": row, "postprocessor_args": {"dim": features // 4}}
+        return setup_of(lab, row).configured({**given, "postprocessor_sweep": sweep}, row)
 
-    postprocessors = [
-        (OwnPostprocessor if name in UNCONDITIONAL else as_postprocessor)(setup(name))
-        for name in names
-    ]
-    return evaluate(benchmark, networks, postprocessors, lab.out / lab.name)
+    postprocessors = [as_postprocessor(setup(row)) for row in rows]
+    return evaluate(benchmark, networks, postprocessors, lab.out / lab.name, lab.cache)
 
 
 def label(run: Run) -> str:
-    return run.name + " (outlier data)" * run.facts["outlier_data"]
+    exact = run.facts["options"].get("denoiser") == "exact" and "exact" not in run.name
+    return run.name + " (exact denoiser)" * exact + " (outlier data)" * run.facts["outlier_data"]
 
 
 def our_rows(lab: Lab) -> tuple[list[str], list[str]]:
@@ -53,7 +57,7 @@ def our_rows(lab: Lab) -> tuple[list[str], list[str]]:
     conditional = ["diffnb_paper", "diffnb", "condrecon"]
     if lab.denoiser_source is None:
         own = ["diffknn"] if lab.benchmark.name == "cifar10" else []
-        return own, conditional + ["diffknn"] * (not own)
+        return ["diffnb", *own], ["condrecon"] + ["diffknn"] * (not own)
     return (
         ([*conditional, "diffknn"], []) if lab.denoiser.label_count else (["diffknn"], conditional)
     )

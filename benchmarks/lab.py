@@ -17,23 +17,28 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from openood_diffnb import DiffNBError, load_denoiser
-from openood_diffnb.benchmark.classifiers import load_network
-from openood_diffnb.benchmark.datasets import Benchmark, ListFile, load_benchmark
-from openood_diffnb.benchmark.evaluation import wrap_networks
+from openood_diffnb.benchmark.datasets import Benchmark, load_benchmark
+from openood_diffnb.benchmark.evaluation import wrap_network
 from openood_diffnb.benchmark.metrics import auroc
-from openood_diffnb.benchmark.scoring import Scorer
+from openood_diffnb.benchmark.sections import ListFile
+from openood_diffnb.classifiers.loading import load_network
+from openood_diffnb.classifiers.network import TorchClassifier
 from openood_diffnb.cli.common import FOLDER, data_root_option, id_option, set_option
-from openood_diffnb.config import parse_assignments
-from openood_diffnb.detectors.base import Detector
-from openood_diffnb.detectors.classifier import TorchClassifier
+from openood_diffnb.core.cache import Cache
+from openood_diffnb.core.destinations import Destination
+from openood_diffnb.core.files import write_text
+from openood_diffnb.core.options import parse_assignments
+from openood_diffnb.core.processes import is_main
+from openood_diffnb.data.images import ImageSet
+from openood_diffnb.denoisers.base import Denoiser
+from openood_diffnb.detectors.base import Context, Detector
 from openood_diffnb.detectors.registry import Setup
-from openood_diffnb.diffusion.denoiser import Denoiser
-from openood_diffnb.diffusion.loading import PUBLIC_CIFAR10
-from openood_diffnb.images import ImageSet
+from openood_diffnb.detectors.scoring import Scorer, fit
 from openood_diffnb.report.exports import markdown_table
-from openood_diffnb.runtime import is_main
-from openood_diffnb.storage import write_text
 
+from .record import record
+
+PUBLIC_CIFAR10 = "google/ddpm-cifar10-32"
 Rows = Sequence[Sequence[object]]
 
 
@@ -58,6 +63,7 @@ class Lab:
     train_limit: int | None
     assignments: dict[str, str]
     out: Path
+    table: str | None
 
     def load(self, configs: Sequence[Path] = ()) -> Benchmark:
         whole = load_benchmark(self.identity, self.data_root, configs)
@@ -75,11 +81,19 @@ class Lab:
 
     @cached_property
     def classifier(self) -> TorchClassifier:
-        return wrap_networks({"": load_network(self.spec)}, self.benchmark)[""]
+        return wrap_network(load_network(self.spec), self.benchmark)
 
     @cached_property
     def denoiser(self) -> Denoiser:
         return load_denoiser(self.denoiser_source or PUBLIC_CIFAR10)
+
+    @cached_property
+    def context(self) -> Context:
+        return self.benchmark.context()
+
+    @cached_property
+    def cache(self) -> Cache:
+        return Cache.default()
 
     def setup(self, name: str, /, **options: Any) -> Setup:
         """The defaults, then whichever of `--denoiser` and `--set` apply, then `options`."""
@@ -88,13 +102,15 @@ class Lab:
         return setup.assigned({k: v for k, v in given.items() if k in setup.args} | options)
 
     def detector(self, name: str, /, **options: Any) -> Detector[Any]:
-        detector = self.setup(name, **options).build(self.classifier, self.benchmark.data)
-        detector.keep_work = True
-        detector.fit(self.benchmark.train if detector.needs_training_images else None)
-        return detector
+        return self.fitted(self.setup(name, **options))
+
+    def fitted(self, setup: Setup) -> Detector[Any]:
+        detector = setup.build(self.classifier, self.context)
+        train = self.benchmark.train.remembering() if detector.needs_training_images else None
+        return fit(detector, train, self.cache)
 
     def confs(self, detector: Detector[Any], sets: Mapping[str, ImageSet]) -> dict[str, np.ndarray]:
-        scorer = Scorer(detector)
+        scorer = Scorer(detector, self.cache, every_stage=True)
         return {name: scorer.score(images, name).conf for name, images in sets.items()}
 
     @property
@@ -118,15 +134,16 @@ class Lab:
         """Print the table, and write it and the figure to `out`, with the sizes of `sets`."""
         if not is_main():
             return
-        text = markdown_table(
-            [[f"{x:.2f}" if isinstance(x, float) else x for x in r] for r in rows]
-        )
-        if sets:
-            text += f"\nImages: {', '.join(f'{name} {len(s)}' for name, s in sets.items())}.\n"
-        write_text(self.out / f"{self.name}.md", text)
-        if figure is not None:
-            figure.savefig(self.out / f"{self.name}.png", dpi=110)
+        cells = [[f"{x:.2f}" if isinstance(x, float) else x for x in row] for row in rows]
+        images = ", ".join(f"{name} {len(s):,}" for name, s in (sets or {}).items())
+        text = markdown_table(cells) + (f"\nImages: {images}.\n" if images else "")
         click.echo(text)
+        if self.table:
+            record(self.table, cells, images)
+        with Destination(self.out, self.name, []) as out, out.writing() as scratch:
+            write_text(scratch / f"{self.name}.md", text)
+            if figure is not None:
+                figure.savefig(scratch / f"{self.name}.png", dpi=110)
 
 
 def experiment(limit: int | None = None) -> Callable[[Callable[..., None]], click.Command]:
@@ -142,6 +159,7 @@ def experiment(limit: int | None = None) -> Callable[[Callable[..., None]], clic
         @click.option("--train-limit", type=click.IntRange(1), help="Training images.")
         @set_option
         @click.option("--out", type=FOLDER, default="runs/benchmarks", show_default=True)
+        @click.option("--record", "table", metavar="NAME", help="Store it as results/NAME.csv.")
         @functools.wraps(function)
         def command(**given: Any) -> None:
             shared = {key: given.pop(key) for key in list(given) if key in Lab.__annotations__}
@@ -162,6 +180,16 @@ def empty_cache() -> Iterator[Path]:
     """For timings: nothing that is stored counts, here or in a child process."""
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, DIFFNB_CACHE=folder):
         yield Path(folder)
+
+
+@contextmanager
+def counting_passes(denoiser: Denoiser) -> Iterator[list[int]]:
+    """The size of each batch that goes through the denoiser's main UNet in the block."""
+    batches: list[int] = []
+    with denoiser.backbone().unet.conv_in.register_forward_pre_hook(
+        lambda _, inputs: batches.append(len(inputs[0]))
+    ):
+        yield batches
 
 
 def seconds(work: Callable[[], object]) -> float:

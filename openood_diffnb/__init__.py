@@ -6,19 +6,23 @@ The public names load on first use, so that importing the package does not impor
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import DiffNBError
+from .core.errors import DiffNBError
 
 if TYPE_CHECKING:
+    from .core.options import Options
+    from .denoisers.generation import interpolate, sample
+    from .denoisers.loading import load_denoiser
     from .deploy.fitted import FittedDetector, Verdict, load
     from .deploy.fitting import fit
-    from .diffusion.generation import interpolate, sample
-    from .diffusion.loading import load_denoiser
+    from .detectors.base import Detector
     from .host.registration import register
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
+    "Detector",
     "DiffNBError",
     "FittedDetector",
+    "Options",
     "Verdict",
     "fit",
     "interpolate",
@@ -29,10 +33,12 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Detector": ".detectors.base",
+    "Options": ".core.options",
     **dict.fromkeys(("FittedDetector", "Verdict", "load"), ".deploy.fitted"),
     "fit": ".deploy.fitting",
-    **dict.fromkeys(("interpolate", "sample"), ".diffusion.generation"),
-    "load_denoiser": ".diffusion.loading",
+    **dict.fromkeys(("interpolate", "sample"), ".denoisers.generation"),
+    "load_denoiser": ".denoisers.loading",
     "register": ".host.registration",
 }
 

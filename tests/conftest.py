@@ -10,15 +10,18 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
-from openood_diffnb.benchmark.classifier_training import train_classifier
-from openood_diffnb.benchmark.classifiers import load_network
 from openood_diffnb.benchmark.datasets import load_benchmark
 from openood_diffnb.benchmark.digits import write_digits
+from openood_diffnb.classifiers.loading import load_network
+from openood_diffnb.classifiers.network import TorchClassifier
 from openood_diffnb.cli.main import main
-from openood_diffnb.detectors.classifier import TorchClassifier
+from openood_diffnb.core.cache import Cache
+from openood_diffnb.data.lists import write_list
 from openood_diffnb.detectors.registry import Setup
-from openood_diffnb.diffusion.recipe import load_recipe
-from openood_diffnb.diffusion.training import train_denoiser
+from openood_diffnb.detectors.scoring import fit
+from openood_diffnb.training.classifier import train_classifier
+from openood_diffnb.training.recipe import load_recipe
+from openood_diffnb.training.starting import train_denoiser
 
 settings.register_profile(
     "seeded",
@@ -35,13 +38,14 @@ os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
 TINY = {"widths": [8, 16], "steps": 20, "batch_size": 16, "grid_images": 0, "validation_images": 8}
+TINY["precision"] = "fp32"
 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     """An empty cache for every test."""
     monkeypatch.setenv("DIFFNB_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+    return Cache(tmp_path / "cache")
 
 
 @pytest.fixture(scope="session")
@@ -91,28 +95,35 @@ def unconditional(train_tiny, tmp_path_factory):
     return str(train_tiny(tmp_path_factory.mktemp("unconditional"), conditional=False).out)
 
 
+@pytest.fixture(scope="session")
+def trained(train_tiny, tmp_path_factory):
+    """A denoiser that has learned the digits' classes."""
+    settings = {"widths": [16, 32], "steps": 700, "batch_size": 32, "lr": 5e-3, "warmup": 20}
+    return str(train_tiny(tmp_path_factory.mktemp("trained"), **settings).out)
+
+
 @pytest.fixture
 def build(classifier, benchmark, conditional):
     """A fitted detector by name, with the conditional denoiser unless another is given."""
 
-    def fitted(name, **options):
+    def fitted(name, cache=None, classifier=classifier, **options):
         setup = Setup.named(name)
         if "denoiser" in setup.args:
             options = {"denoiser": conditional, **options}
-        detector = setup.assigned(options).build(classifier, benchmark.data)
-        detector.fit(benchmark.train.spread(120))
-        return detector
+        detector = setup.assigned(options).build(classifier, benchmark.context())
+        return fit(detector, benchmark.train.spread(120), cache)
 
     return fitted
 
 
 @pytest.fixture(scope="session")
 def folders(benchmark, tmp_path_factory):
-    """The digits as an engineer has them: `train/<class>/`, `calibration/` and `new/`."""
+    """An engineer's digits: `train/<class>/`, `calibration/`, `unseen/` and `new/`."""
     root = tmp_path_factory.mktemp("folders")
     sets = {
         "train": benchmark.train.spread(120),
         "calibration": benchmark.test,
+        "unseen": benchmark.val,
         "new": benchmark.test_sets["photos"].spread(6),
     }
     for name, images in sets.items():
@@ -121,6 +132,31 @@ def folders(benchmark, tmp_path_factory):
             folder.mkdir(parents=True, exist_ok=True)
             Image.fromarray(image.permute(1, 2, 0).numpy()).save(folder / f"{row}.png")
     return root
+
+
+@pytest.fixture(scope="session")
+def write_cifar():
+    """Writes random images in the layout of OpenOOD's CIFAR-10 benchmark."""
+
+    def write(root):
+        torch.manual_seed(0)
+        lists = root / "benchmark_imglist/cifar10"
+        outside = ("cifar100", "tin", "mnist", "svhn", "texture", "places365")
+        splits = [("train", "cifar10", 60), ("val", "cifar10", 10), ("val", "tin", 10)]
+        for split, name, count in splits + [("test", name, 10) for name in ("cifar10", *outside)]:
+            coarse = torch.randint(256, (count, 3, 4, 4), dtype=torch.uint8)
+            pixels = coarse.repeat_interleave(8, 2).repeat_interleave(8, 3)
+            labels = [row * 10 // count if name == "cifar10" else -1 for row in range(count)]
+            write_list(
+                lists / f"{split}_{name}.txt",
+                root / "images_classic",
+                f"{name}/{split}",
+                pixels,
+                labels,
+            )
+        (lists / "test_cifar10c.txt").touch()
+
+    return write
 
 
 @pytest.fixture
@@ -138,6 +174,18 @@ def diffnb():
 @pytest.fixture
 def eval_arguments(data, checkpoint):
     return ["eval", "--id", data / "digits.yml", "--data-root", data, "--classifier", checkpoint]
+
+
+@pytest.fixture
+def fit_arguments(folders, checkpoint):
+    return [
+        "fit",
+        "--images",
+        folders / "train",
+        "--classifier",
+        checkpoint,
+        "--normalization=half",
+    ]
 
 
 @pytest.fixture

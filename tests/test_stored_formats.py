@@ -1,20 +1,29 @@
 """Files that earlier releases wrote. Neither they nor the expected values may change."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 import openood_diffnb
 from openood_diffnb.benchmark.runs import Run
-from openood_diffnb.diffusion.recipe import load_recipe
-from openood_diffnb.diffusion.training import train_denoiser
-from openood_diffnb.images import ImageSet
+from openood_diffnb.classifiers.network import TorchClassifier
+from openood_diffnb.core.files import read_tensors
+from openood_diffnb.data.images import ImageSet
+from openood_diffnb.data.normalization import KNOWN
+from openood_diffnb.detectors.base import Context
+from openood_diffnb.detectors.registry import Setup
+from openood_diffnb.detectors.scoring import fit
 from openood_diffnb.report.page import render_page
+from openood_diffnb.training.recipe import load_recipe
+from openood_diffnb.training.starting import train_denoiser
 
 STORED = Path(__file__).parent / "stored" / "v1"
+RECORDED = json.loads((STORED / "recorded.json").read_text())  # by release 0.1.0
 PIXELS = torch.from_numpy(np.random.RandomState(0).randint(0, 256, (48, 3, 4, 4), np.uint8))
 TRAIN = ImageSet.from_pixels(PIXELS[:24], [0, 1] * 12)
 RECIPE = {"widths": [8], "batch_size": 4, "grid_images": 0, "cosine": False}
@@ -39,12 +48,42 @@ def test_training_continues(tmp_path):
     assert [row["step"] for row in run.history] == [2, 3]
 
 
-def test_a_detector_gives_the_same_verdict():
-    (verdict,) = openood_diffnb.load(STORED / "detector").score(PIXELS[-1])
-    assert (verdict.conf, verdict.p_value) == pytest.approx((-39.801, 0.208), abs=1e-2)
-
-
 def test_a_run_still_makes_a_report():
     run = Run(STORED / "run")
     assert f"{run.mean['AUROC']['nearood']:.2f}" in (STORED / "run/ood.csv").read_text()
     assert "digits6to9" in render_page([run])
+
+
+@pytest.mark.parametrize("folder", RECORDED["verdicts"])
+def test_a_detector_gives_the_verdicts_that_it_gave_also_when_saved_again(folder, tmp_path):
+    copy = shutil.copytree(STORED / folder, tmp_path / "detector")
+    for _ in range(2):
+        detector = openood_diffnb.load(copy)
+        verdicts = [[v.pred, v.conf, v.p_value] for v in detector.score(PIXELS[-4:])]
+        np.testing.assert_allclose(verdicts, RECORDED["verdicts"][folder], rtol=2e-4, atol=2e-5)
+        detector.save(copy)
+    assert not (copy / "denoiser").exists()
+
+
+@pytest.mark.parametrize("case", RECORDED["scores"], ids=lambda case: case["name"])
+def test_the_same_options_give_the_recorded_scores(case, monkeypatch):
+    monkeypatch.chdir(STORED)
+    net = nn.Sequential(
+        *(nn.Conv2d(3, 4, 3, padding=1), nn.ReLU(), nn.Conv2d(4, 6, 3, 2, 1), nn.Tanh()),
+        *(nn.Flatten(), nn.Linear(24, 2)),
+    )
+    net.load_state_dict(read_tensors(STORED / "network.safetensors")[0])
+    setup = Setup.named(case["name"]).assigned(case["options"])
+    pred, conf = fit(setup.build(TorchClassifier(net, KNOWN["half"], 4), Context()), TRAIN)(
+        PIXELS[-4:]
+    )
+    assert pred.tolist() == case["pred"]
+    # Training a probe magnifies the differences in rounding between processors.
+    tolerance = 2e-2 if case["name"] == "diffknn" else 2e-4
+    np.testing.assert_allclose(conf, case["conf"], rtol=tolerance, atol=tolerance / 10)
+
+
+def test_a_run_can_be_repeated_over_one_of_format_1(diffnb, eval_arguments, tmp_path):
+    shutil.copytree(STORED / "run", tmp_path / "msp")
+    diffnb(*eval_arguments, "--postprocessor=msp", "--out", tmp_path)
+    assert Run(tmp_path / "msp").facts["format"] == 2

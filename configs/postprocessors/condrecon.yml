@@ -10,6 +10,7 @@ postprocessor:
     min_timestep: 0
     max_timestep: 600
     candidates: 10
+    bank_images: 50000
     resize: false
     precision: fp32
     compile: false

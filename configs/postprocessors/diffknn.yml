@@ -10,7 +10,7 @@ postprocessor:
     views: rotation,wrap,colour
     looks: 6
     logit_peak: 7.0
-    K: 20
+    K: auto
     probe_share: 0.3
     agreement_weight: 1.0
     distance_weight: 12.0

@@ -5,21 +5,32 @@ postprocessor:
   postprocessor_args:
     denoiser: auto
     neighborhood: conditional
+    repeats: auto
+    # The score
+    space: feature
+    power: 0.5
+    normalize: true
+    distance: l2
+    closest: auto
+    lead_power: 0.5
+    # The exact denoiser
+    lookup: true
+    components: 48
+    bank_images: 50000
+    # Drawing neighbours with a sampler
     timestep: 300
     steps: 2
     sampler: ddim
     spacing: uniform
     guidance: 2.0
     guided_share: 1.0
-    repeats: 4
+    clip: true
     antithetic: true
     inversion_steps: 50
-    space: logits
-    normalize: true
     resize: false
     precision: fp32
     compile: false
     seed: 0
   postprocessor_sweep:
-    normalize_list: [false, true]
-    timestep_list: [200, 300, 400]
+    power_list: [0.5, 1.0]
+    lead_power_list: [0.0, 0.5, 1.0]

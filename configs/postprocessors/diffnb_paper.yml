@@ -11,7 +11,16 @@ postprocessor:
     spacing: uniform
     guidance: 2.0
     guided_share: 1.0
+    clip: false
     repeats: 4
     antithetic: false
     space: logits
+    power: 1.0
     normalize: true          # as in the authors' code
+    distance: l1
+    closest: 0
+    lead_power: 0.0
+    lookup: false
+  postprocessor_sweep:
+    normalize_list: [false, true]
+    timestep_list: [200, 300, 400]

@@ -2,6 +2,6 @@ postprocessor:
   name: knn
   APS_mode: true
   postprocessor_args:
-    K: 50
+    K: auto
   postprocessor_sweep:
     K_list: [50, 100, 200, 500, 1000]

@@ -1,5 +1,6 @@
 """The adversarial test sets of the DiffNB paper (A.6), as ordinary OpenOOD image lists."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +9,17 @@ import yaml
 from scipy.optimize import differential_evolution
 from torch import Tensor, nn
 
-from ..detectors.classifier import TorchClassifier
-from ..errors import DiffNBError
-from ..images import to_pixels
-from ..runtime import shared_map
-from ..storage import write_text
+from ..classifiers.network import TorchClassifier
+from ..core.destinations import Destination
+from ..core.errors import DiffNBError
+from ..core.files import write_text
+from ..core.processes import is_main, shared_map
+from ..data.images import OOD, to_pixels
+from ..data.lists import write_list
 from .datasets import Benchmark
-from .evaluation import wrap_networks
-from .lists import write_list
+from .evaluation import wrap_network
 
+CONFIG_FILE = "adversarial.yml"
 PGD_RADIUS, PGD_STEP, PGD_STEPS = 8 / 255, 2 / 255, 10
 PIXELS, GENERATIONS, POPULATION = 10, 10, 10
 
@@ -81,7 +84,7 @@ def write_adversarial_sets(
 
     Returns a config that makes the two sets the benchmark's only OOD test sets.
     """
-    classifier = wrap_networks({"": net}, benchmark)[""]
+    classifier = wrap_network(net, benchmark)
     images = benchmark.test.spread(count)
     labels = torch.tensor(images.labels)
 
@@ -90,17 +93,27 @@ def write_adversarial_sets(
 
     def one_pixel_chunk(rows: range) -> Tensor:
         (row,) = rows
-        return one_pixel(classifier, images.read(rows)[0], images.labels[row], seed + row)[None]
+        return one_pixel(classifier, images.read(rows)[0], int(labels[row]), seed + row)[None]
 
-    entries = {}
-    for name, work, chunk in (
-        ("pgd", pgd_chunk, classifier.max_batch),
-        ("onepixel", one_pixel_chunk, 1),
-    ):
-        attacked = torch.cat(list(shared_map(work, len(images), chunk, name)))
-        listing = out.resolve() / f"test_{name}.txt"
-        write_list(listing, out, name, attacked, [-1] * len(attacked))
-        entries[name] = {"data_dir": str(out.resolve()), "imglist_pth": str(listing)}
-    groups = {"nearood": {"datasets": list(entries), **entries}, "farood": {"datasets": []}}
-    write_text(out / "adversarial.yml", yaml.safe_dump({"ood_dataset": groups}, sort_keys=False))
-    return out / "adversarial.yml"
+    attacks = {"pgd": (pgd_chunk, classifier.max_batch), "onepixel": (one_pixel_chunk, 1)}
+    planned = [CONFIG_FILE, *(x for name in attacks for x in (f"{name}/", f"test_{name}.txt"))]
+    inputs = [benchmark.test.source(row) for row in range(len(benchmark.test))]
+    claim = Destination(out, "attack", planned, map(str, inputs)) if is_main() else nullcontext()
+    with claim as destination:
+        attacked = {
+            name: torch.cat(list(shared_map(work, len(images), chunk, name)))
+            for name, (work, chunk) in attacks.items()
+        }
+        if destination:
+            _write_sets(attacked, destination)
+    return out / CONFIG_FILE
+
+
+def _write_sets(attacked: dict[str, Tensor], out: Destination) -> None:
+    root, entries = out.folder.resolve(), {}
+    with out.writing() as scratch:
+        for name, pixels in attacked.items():
+            write_list(scratch / f"test_{name}.txt", scratch, name, pixels, [OOD] * len(pixels))
+            entries[name] = {"data_dir": str(root), "imglist_pth": str(root / f"test_{name}.txt")}
+        groups = {"nearood": {"datasets": list(entries), **entries}, "farood": {"datasets": []}}
+        write_text(scratch / CONFIG_FILE, yaml.safe_dump({"ood_dataset": groups}, sort_keys=False))

@@ -8,44 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import ConfigDict, Field
+from ..core.config import CONFIGS, merge, read_config, section
+from ..core.errors import DiffNBError, suggestion
+from ..data.decoding import Crop
+from ..data.images import ImageSet
+from ..data.lists import read_list
+from ..data.normalization import Normalization, parse_normalization
+from ..detectors.base import Context
+from .sections import GROUPS, NORMALIZATION_KEYS, SHIFTED, DatasetSection, ListFile, check_ood_keys
 
-from ..config import CONFIGS, Options, merge, read_config, section
-from ..decoding import Crop, Interpolation
-from ..detectors.base import InDistribution
-from ..detectors.classifier import Normalization
-from ..errors import DiffNBError
-from ..images import ImageSet
-from .lists import read_list
-from .normalization import parse_normalization
-
-GROUPS = ("nearood", "farood")
 _SET_NAME = re.compile(r'\w[^/\\:*?"<>|\x00-\x1f]*')  # fit for a file name, and never a formula
-
-
-class _Section(Options):
-    """OpenOOD's files hold loader settings too, which mean nothing here."""
-
-    model_config = ConfigDict(extra="ignore")
-
-
-class ListFile(_Section):
-    data_dir: str
-    imglist_pth: str
-
-
-class DatasetSection(_Section):
-    name: str
-    num_classes: int = Field(ge=1, le=100_000)
-    image_size: int = Field(ge=1, le=1024)
-    pre_size: int | None = Field(None, ge=1, le=2048)
-    interpolation: Interpolation = "bilinear"
-    normalization_type: Any = None
-    mean: Any = None
-    std: Any = None
-    train: ListFile | None = None
-    val: ListFile | None = None
-    test: ListFile | None = None
 
 
 @dataclass(frozen=True)
@@ -55,11 +27,14 @@ class Benchmark:
     dataset: DatasetSection
     ood: dict[str, Any]
     root: Path
-    data: InDistribution
+    arguments: str  # those of a command that name it
 
     @property
     def name(self) -> str:
         return self.dataset.name
+
+    def context(self) -> Context:
+        return Context(self.name, self.arguments)
 
     @property
     def normalization(self) -> Normalization:
@@ -93,9 +68,11 @@ class Benchmark:
             path = path.relative_to("data")
         return self.root / path
 
-    def _read_ood(self, parent: Mapping[str, Any], key: str) -> ImageSet:
+    def _read_ood(
+        self, parent: Mapping[str, Any], key: str, classes: int | None = None
+    ) -> ImageSet:
         listed = ListFile.parse(parent[key], f"ood_dataset `{key}`") if parent.get(key) else None
-        return self._read(listed, f"ood_dataset {key}", None)
+        return self._read(listed, f"ood_dataset {key}", classes)
 
     @cached_property
     def train(self) -> ImageSet:
@@ -113,14 +90,20 @@ class Benchmark:
     def ood_val(self) -> ImageSet:
         return self._read_ood(self.ood, "val")
 
+    def _names(self, group: str) -> list[str]:
+        return list(section(self.ood, group, "ood_dataset").get("datasets") or [])
+
+    @property
+    def shifted(self) -> list[str]:
+        """The names of the sets that count as in-distribution beside the test set."""
+        return self._names(SHIFTED)
+
     @cached_property
     def groups(self) -> dict[str, list[str]]:
         """The names of the near and the far sets."""
-        listed = {g: section(self.ood, g, "ood_dataset").get("datasets") or [] for g in GROUPS}
-        if not any(listed.values()) or not all(isinstance(v, list) for v in listed.values()):
+        if not (groups := {group: self._names(group) for group in GROUPS if self._names(group)}):
             raise DiffNBError("ood_dataset needs `nearood` or `farood`, with `datasets: [names]`")
-        groups = {group: list(map(str, names)) for group, names in listed.items() if names}
-        names = [self.name, *(name for names in groups.values() for name in names)]
+        names = [self.name, *self.shifted, *(name for names in groups.values() for name in names)]
         for name in names:
             if not _SET_NAME.fullmatch(name) or names.count(name) > 1 or name in GROUPS:
                 raise DiffNBError(f"the set name {name!r} is repeated, or unfit for a file name")
@@ -128,12 +111,18 @@ class Benchmark:
 
     @cached_property
     def test_sets(self) -> dict[str, ImageSet]:
-        """The ID test set under its own name, then the OOD sets."""
-        sets = {self.name: self.test}
+        """The ID test set under its own name, any shifted sets, then the OOD sets."""
+        sets, classes = {self.name: self.test}, self.dataset.num_classes
+        sets |= {name: self._read_ood(self.ood[SHIFTED], name, classes) for name in self.shifted}
         for group, names in self.groups.items():
-            listed = {str(name): entry for name, entry in self.ood[group].items()}
-            sets |= {name: self._read_ood(listed, name) for name in names}
+            sets |= {name: self._read_ood(self.ood[group], name) for name in names}
         return sets
+
+    @property
+    def ood_sources(self) -> set[str]:
+        """The data sets that are OOD here: the sets' names, and their images' top folders."""
+        names = [name for names in self.groups.values() for name in names]
+        return {*names, *(x.partition("/")[0] for n in names for x in self.test_sets[n].names)}
 
 
 def describes_data(config: Mapping[str, Any]) -> bool:
@@ -144,25 +133,33 @@ def load_benchmark(identity: str | None, root: Path, configs: Sequence[Path] = (
     """The benchmark that `identity` (a packaged name or a YAML file) and `configs` describe."""
     files = [path for path in configs if describes_data(read_config(path))]
     arguments = [argument for path in files for argument in ("--config", str(path))]
+    packaged = {path.stem: path for path in sorted((CONFIGS / "datasets").glob("*.yml"))}
     if identity is not None:
         arguments = ["--id", identity, *arguments]
-        packaged = CONFIGS / "datasets" / f"{identity}.yml"
-        if packaged.is_file() or Path(identity).is_file():
-            files.insert(0, packaged if packaged.is_file() else Path(identity))
+        named = (section(read_config(path), "dataset", path).get("name") for path in files)
+        if identity in packaged or Path(identity).is_file():
+            files.insert(0, packaged.get(identity, Path(identity)))
+        elif identity not in named:
+            raise DiffNBError(
+                f"--id {identity} is neither a YAML file nor a data set "
+                + suggestion(identity, packaged)
+            )
     if not files:
-        known = ", ".join(sorted(path.stem for path in (CONFIGS / "datasets").glob("*.yml")))
-        raise DiffNBError(f"--id must be one of {known} or a data set's YAML file, not {identity}")
+        raise DiffNBError(f"--id must be one of {', '.join(packaged)} or a data set's YAML file")
     config: dict[str, Any] = {}
     setters: dict[str, Path] = {}
     for path in files:
         given = read_config(path)
+        keys = section(given, "dataset", path).keys()
+        if "normalization_type" in keys:  # it overrides the numbers of an earlier file
+            config = merge(config, {"dataset": dict.fromkeys(NORMALIZATION_KEYS)})
         config = merge(config, given)
-        setters |= dict.fromkeys(section(given, "dataset", path), path)
+        setters |= dict.fromkeys(keys, path)
     origin = ", ".join(map(str, files))
     dataset = DatasetSection.parse(
         section(config, "dataset", origin), f"{origin}: dataset", setters
     )
     if (dataset.pre_size or dataset.image_size) < dataset.image_size:
         raise DiffNBError(f"{origin}: pre_size must be at least image_size")
-    data = InDistribution(dataset.name, shlex.join([*arguments, "--data-root", str(root)]))
-    return Benchmark(dataset, section(config, "ood_dataset", origin), root, data)
+    check_ood_keys(ood := section(config, "ood_dataset", origin), origin)
+    return Benchmark(dataset, ood, root, shlex.join([*arguments, "--data-root", str(root)]))

@@ -12,9 +12,10 @@ import yaml
 from sklearn.datasets import load_digits, load_sample_images
 from torch import Tensor, nn
 
-from ..images import resize, to_pixels
-from ..storage import write_text
-from .lists import write_list
+from ..core.destinations import Destination
+from ..core.files import write_text
+from ..data.images import resize, to_pixels
+from ..data.lists import write_list
 
 CLASSES, SIZE, PATCH = 6, 8, 64
 
@@ -27,7 +28,18 @@ def write_benchmark(
     photos: int,
 ) -> Path:
     """Write what `split_digits` gives and some photo patches. Returns the data set's YAML file."""
+    with Destination(root, name, planned=[]) as out, out.writing() as scratch:
+        _write_sets(scratch, name, inside, outside, photos)
+    return root / f"{name}.yml"
 
+
+def _write_sets(
+    root: Path,
+    name: str,
+    inside: Mapping[str, tuple[Tensor, Tensor]],
+    outside: Mapping[str, Tensor],
+    photos: int,
+) -> None:
     def entry(list_name: str, pixels: Tensor, labels: list[int]) -> dict[str, str]:
         write_list(root / "lists" / f"{list_name}.txt", root / "images", list_name, pixels, labels)
         return {"data_dir": "images", "imglist_pth": f"lists/{list_name}.txt"}
@@ -48,7 +60,6 @@ def write_benchmark(
     grouped = {group: {"datasets": [name], name: listed[name]} for group, name in groups.items()}
     config = {"dataset": dataset, "ood_dataset": {"val": listed["val"], **grouped}}
     write_text(root / f"{name}.yml", yaml.safe_dump(config, sort_keys=False))
-    return root / f"{name}.yml"
 
 
 def split_digits(

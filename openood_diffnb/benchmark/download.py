@@ -6,9 +6,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ..errors import DiffNBError
-from ..runtime import log
-from ..storage import atomic, remove_leftovers
+from ..core.errors import DiffNBError
+from ..core.files import atomic, remove_leftovers
+from ..core.processes import log
 
 # The Google Drive files that OpenOOD's scripts/download/download.py names.
 DRIVE_IDS = {

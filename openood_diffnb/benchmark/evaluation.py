@@ -2,20 +2,24 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from torch import nn
 
-from ..detectors.base import Detector
-from ..detectors.classifier import TorchClassifier
+from ..classifiers.network import TorchClassifier
+from ..core.cache import Cache
+from ..core.errors import DiffNBError
+from ..core.execution import Execution, pick_device
+from ..core.processes import is_main, tell
+from ..detectors.base import Context
 from ..detectors.registry import Setup
-from ..errors import DiffNBError
-from ..runtime import is_main, log, on_main, pick_device
+from ..detectors.scoring import Scorer, model_hashes
 from .datasets import Benchmark
-from .runs import Run, SeedResult, check_destination, write_run
-from .scoring import Scorer
-from .search import check_search, fit_and_search
+from .runs import Run, SeedResult, run_destination, write_run
+from .search import Search
 
 
 class Job(Protocol):
@@ -26,48 +30,64 @@ class Job(Protocol):
 
 class Postprocessor(Protocol):
     @property
-    def name(self) -> str: ...
+    def setup(self) -> Setup: ...
 
     def job(
-        self, classifier: TorchClassifier, benchmark: Benchmark, batch_size: int | None
+        self,
+        classifier: TorchClassifier,
+        benchmark: Benchmark,
+        context: Context,
+        cache: Cache | None,
     ) -> Job: ...
 
 
+@dataclass(frozen=True)
 class OwnPostprocessor:
-    def __init__(self, setup: Setup) -> None:
-        self.setup, self.name = setup, setup.name
-        setup.options()
+    setup: Setup
 
-    def job(self, classifier: TorchClassifier, benchmark: Benchmark, batch_size: int | None) -> Job:
-        return DetectorJob(
-            self.setup, self.setup.build(classifier, benchmark.data), benchmark, batch_size
-        )
+    def __post_init__(self) -> None:
+        self.setup.options()
+
+    def job(
+        self,
+        classifier: TorchClassifier,
+        benchmark: Benchmark,
+        context: Context,
+        cache: Cache | None,
+    ) -> Job:
+        lists = (lambda: benchmark.train), (lambda: (benchmark.val, benchmark.ood_val))
+        return DetectorJob(Search(self.setup, classifier, context, *lists, cache), benchmark)
 
 
+@dataclass(frozen=True)
 class DetectorJob:
-    def __init__(
-        self, setup: Setup, detector: Detector[Any], benchmark: Benchmark, batch_size: int | None
-    ) -> None:
-        self.setup, self.detector, self.benchmark = setup, detector, benchmark
-        self.batch_size = batch_size
-        self.validation = (benchmark.val, benchmark.ood_val) if setup.searches else ()
-        self.train = benchmark.train if check_search(detector, setup) else None
+    search: Search
+    benchmark: Benchmark
 
     def run(self) -> SeedResult:
-        detector, start = self.detector, time.perf_counter()
-        tried = fit_and_search(detector, self.setup, self.train, self.validation, self.batch_size)
+        search, start = self.search, time.perf_counter()
+        detector, tried = search.run()
         fit_seconds = time.perf_counter() - start
-        scorer = Scorer(detector, self.batch_size)
+        declared, execution = detector.declarations(), detector.context.execution
+        if declared["extra_model"]:
+            tell("%s uses: %s", search.setup.name, declared["extra_model"])
+        seen = {name for network in detector.networks().values() for name in network.card.seen}
+        if leaked := seen & self.benchmark.ood_sources:
+            declared["outlier_data"] = True
+            tell("Marked as using outlier data: the denoiser has seen %s", ", ".join(leaked))
+        scorer = Scorer(detector, search.cache)
         scores = {
-            name: scorer.score(images, f"{self.setup.name} {name}")
+            name: scorer.score(images, f"{search.setup.name} {name}")
             for name, images in self.benchmark.test_sets.items()
         }
         facts = {
-            "options": detector.options.model_dump(),
+            "options": detector.options.model_dump(mode="json"),
+            "precision": execution.precision,
+            "compile": execution.compile,
             "search": tried,
-            "model_hashes": detector.models(),
-            **detector.declarations(),
-            "train_images": len(self.train) if self.train else 0,
+            "model_hashes": model_hashes(detector),
+            **declared,
+            "train_images": len(search.train) if search.train else 0,
             "fit_seconds": round(fit_seconds, 1),
             "images_computed": scorer.computed,
             "images_per_second": scorer.computed / scorer.seconds if scorer.computed else None,
@@ -75,19 +95,14 @@ class DetectorJob:
         return SeedResult(scores, facts)
 
 
-def wrap_networks(
-    networks: Mapping[str, nn.Module], benchmark: Benchmark
-) -> dict[str, TorchClassifier]:
-    classifiers = {}
-    for seed, net in networks.items():
-        size, expected = benchmark.dataset.image_size, benchmark.dataset.num_classes
-        classifiers[seed] = TorchClassifier(net.to(pick_device()), benchmark.normalization, size)
-        if classifiers[seed].classes != expected:
-            raise DiffNBError(
-                f"the classifier has {classifiers[seed].classes} classes, "
-                f"but {benchmark.name} has {expected}"
-            )
-    return classifiers
+def wrap_network(net: nn.Module, benchmark: Benchmark) -> TorchClassifier:
+    size, expected = benchmark.dataset.image_size, benchmark.dataset.num_classes
+    classifier = TorchClassifier(net.to(pick_device()), benchmark.normalization, size)
+    if classifier.classes != expected:
+        raise DiffNBError(
+            f"the classifier has {classifier.classes} classes, but {benchmark.name} has {expected}"
+        )
+    return classifier
 
 
 def evaluate(
@@ -95,28 +110,31 @@ def evaluate(
     networks: Mapping[str, nn.Module],
     postprocessors: Sequence[Postprocessor],
     out: Path,
+    cache: Cache | None,
     batch_size: int | None = None,
 ) -> list[Run]:
     """Write `out/<name>/` for each postprocessor. Only the first process gets the runs back.
 
-    Every input is checked before any long work starts.
+    Every input, and every destination, is checked before any long work starts.
     """
-    classifiers = wrap_networks(networks, benchmark)
+    classifiers = {seed: wrap_network(net, benchmark) for seed, net in networks.items()}
     images = sum(map(len, benchmark.test_sets.values()))
+    context = replace(benchmark.context(), execution=Execution(batch_size=batch_size))
     jobs = {
-        each.name: {s: each.job(c, benchmark, batch_size) for s, c in classifiers.items()}
+        each.setup.name: {s: each.job(c, benchmark, context, cache) for s, c in classifiers.items()}
         for each in postprocessors
     }
-    for name in jobs:
-        on_main(lambda: check_destination(out / name))  # noqa: B023 (called at once)
-    architecture = type(next(iter(networks.values()))).__name__
-    runs = []
-    for name in list(jobs):
-        if is_main():
-            log.info("%s: %d test images, %d classifier(s)", name, images, len(classifiers))
-        pending = jobs.pop(name)  # each job's memory is freed once it has run
-        results = {seed: pending.pop(seed).run() for seed in list(pending)}
-        if is_main():
-            write_run(out / name, benchmark, architecture, results)
-            runs.append(Run(out / name))
+    architecture, runs = type(next(iter(networks.values()))).__name__, []
+    with ExitStack() as stack:
+        claims = {
+            name: stack.enter_context(run_destination(out / name, benchmark, list(networks)))
+            for name in jobs
+            if is_main()
+        }
+        for name, pending in jobs.items():
+            tell("%s: %d test images, %d classifier(s)", name, images, len(classifiers))
+            results = {seed: pending.pop(seed).run() for seed in list(pending)}  # frees each job
+            if is_main():
+                write_run(claims[name], benchmark, architecture, results)
+                runs.append(Run(out / name))
     return runs

@@ -19,6 +19,11 @@ def auroc(id_conf: np.ndarray, ood_conf: np.ndarray) -> float:
     return 100 * auc(*roc(id_conf, ood_conf))
 
 
+def chance_error(inside: int, outside: int) -> float:
+    """The standard error of the AUROC of random scores for that many images (Mann and Whitney)."""
+    return 100 * ((inside + outside + 1) / (12 * inside * outside)) ** 0.5
+
+
 def ood_metrics(id_conf: np.ndarray, ood_conf: np.ndarray) -> list[float]:
     """FPR@95, AUROC, AUPR_IN and AUPR_OUT.
 

@@ -1,6 +1,6 @@
 """The folder that one postprocessor's evaluation leaves behind."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -9,20 +9,57 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import ConfigDict
 
 from .. import __version__
-from ..decoding import Crop
-from ..errors import DiffNBError
-from ..images import ImageSet
-from ..runtime import pick_device, world_size
-from ..storage import atomic, read_json, write_json, write_text
+from ..core.destinations import Destination
+from ..core.errors import DiffNBError
+from ..core.execution import pick_device
+from ..core.files import (
+    check_format,
+    checksums,
+    read_json,
+    read_manifest,
+    write_json,
+    write_manifest,
+    write_text,
+)
+from ..core.options import Options
+from ..core.processes import world_size
+from ..data.decoding import Crop
+from ..data.images import ImageSet
+from ..detectors.scoring import Scores
 from .datasets import Benchmark
 from .metrics import bootstrap_auroc
-from .scoring import Scores
-from .tables import result_table, summary_table
+from .score_files import read_scores, write_scores
+from .tables import ignores_classifier, pooled, result_table, summary_table
 
-RUN_FORMAT = 1
-RUN_FILE = "run.json"
+RUN_FORMAT = 2
+RUN_FILE, TABLE_FILE = "run.json", "ood.csv"
+
+
+class Facts(Options):
+    """What a reader needs of `run.json`."""
+
+    model_config = ConfigDict(extra="allow")
+    postprocessor: str
+    id: str
+    csid: list[str] = []
+    groups: dict[str, list[str]]
+    seeds: list[str]
+    classifier: str
+    crop: dict[str, Any]
+    image_folders: dict[str, str]
+    device: str
+    options: dict[str, Any]
+    outlier_data: bool
+    extra_model: str | None
+    train_images: int
+    images_per_second: float | None
+
+    @property
+    def set_names(self) -> list[str]:
+        return [self.id, *self.csid, *(name for names in self.groups.values() for name in names)]
 
 
 @dataclass(frozen=True)
@@ -31,28 +68,49 @@ class SeedResult:
     facts: dict[str, Any]  # options, model hashes, declarations and speed
 
 
-def check_destination(folder: Path) -> None:
-    """A run replaces an earlier run as a whole, and nothing else."""
-    ours = {RUN_FILE, "ood.csv", "scores"}
-    entries = [entry for entry in folder.glob("*") if not entry.name.startswith(".")]
-    seeds = [entry for entry in entries if (entry / RUN_FILE).is_file()]
-    foreign = [entry for entry in entries if entry.name not in ours and entry not in seeds]
-    foreign += [entry for seed in seeds for entry in seed.glob("[!.]*") if entry.name not in ours]
-    if foreign or (entries and not (folder / RUN_FILE).is_file()):
-        raise DiffNBError(
-            f"{(foreign or entries)[0]} was not written by `diffnb eval`, and would be lost; "
-            "move it or choose another --out"
-        )
-    folder.mkdir(parents=True, exist_ok=True)
+def _file_names(seeds: Iterable[str], sets: Iterable[str]) -> list[str]:
+    own = [RUN_FILE, TABLE_FILE, *(f"scores/{name}.npz" for name in sets)]
+    return [RUN_FILE, TABLE_FILE, *(Path(seed, name).as_posix() for seed in seeds for name in own)]
+
+
+def run_destination(folder: Path, benchmark: Benchmark, seeds: Sequence[str]) -> Destination:
+    """A run replaces an earlier run of the same benchmark, which may have had fewer sets."""
+    inherited = []
+    if (path := folder / RUN_FILE).is_file():
+        earlier = Facts.parse(check_format(read_json(path), RUN_FORMAT, path), str(path))
+        inside = (earlier.id, earlier.csid) == (benchmark.name, benchmark.shifted)
+        if not inside or not benchmark.test_sets.keys() >= set(earlier.set_names):
+            raise DiffNBError(
+                f"{folder} holds a run of another benchmark ({', '.join(earlier.set_names)}), "
+                "which would be lost; choose another --out"
+            )
+        inherited = _file_names(earlier.seeds, earlier.set_names)
+    return Destination(folder, "eval", _file_names(seeds, benchmark.test_sets), (), inherited)
+
+
+def _across_seeds(seeds: Mapping[str, SeedResult]) -> dict[str, Any]:
+    """The first seed's facts, which describe the cost, and every seed's choices if they differ."""
+    facts = [result.facts for result in seeds.values()]
+
+    def merged(values: list[Any]) -> Any:
+        same = all(value == values[0] for value in values)
+        return values[0] if same else dict(zip(seeds, values, strict=True))
+
+    by_key = {
+        part: {key: merged([each[part][key] for each in facts]) for key in facts[0][part]}
+        for part in ("options", "model_hashes")
+    }
+    return facts[0] | by_key | {"search": merged([each["search"] for each in facts])}
 
 
 def write_run(
-    folder: Path, benchmark: Benchmark, classifier: str, seeds: Mapping[str, SeedResult]
+    out: Destination, benchmark: Benchmark, classifier: str, seeds: Mapping[str, SeedResult]
 ) -> None:
     common = {
         "format": RUN_FORMAT,
-        "postprocessor": folder.name,
+        "postprocessor": out.folder.name,
         "id": benchmark.name,
+        "csid": benchmark.shifted,
         "groups": benchmark.groups,
         "classifier": classifier,
         "crop": vars(benchmark.crop),
@@ -68,18 +126,23 @@ def write_run(
             **{package: version(package) for package in ("torch", "diffusers", "numpy")},
         },
     }
-    with atomic(folder) as scratch:
-        tables = []
+    id_names = [benchmark.name, *benchmark.shifted]
+    tables = {s: result_table(each.scores, id_names, benchmark.groups) for s, each in seeds.items()}
+    repeated = ignores_classifier([result.scores for result in seeds.values()])
+    with out.writing() as scratch:
         for seed, result in seeds.items():
-            tables.append(result_table(result.scores, benchmark.name, benchmark.groups))
             for name, scores in result.scores.items():
-                scores.save(scratch / seed / "scores" / f"{name}.npz")
-            write_text(scratch / seed / "ood.csv", summary_table(tables[-1:]).to_csv())
-            write_json(scratch / seed / RUN_FILE, {**common, "seeds": [""], **result.facts})
-        # Later seeds reuse the denoiser's work, so the first one's facts describe the cost.
-        first = next(iter(seeds.values())).facts
-        write_text(scratch / "ood.csv", summary_table(tables).to_csv())
-        write_json(scratch / RUN_FILE, {**common, "seeds": list(seeds), **first})
+                write_scores(scratch / seed / "scores" / f"{name}.npz", scores)
+        # The tables come last and get no checksum: nothing reads them, and a spreadsheet may.
+        files = checksums(scratch)
+        for seed in filter(None, seeds):
+            write_manifest(
+                scratch / seed / RUN_FILE, {**common, "seeds": [""], **seeds[seed].facts}
+            )
+            write_text(scratch / seed / TABLE_FILE, summary_table([tables[seed]]).to_csv())
+        facts = {**common, "seeds": list(seeds), **_across_seeds(seeds), "files": files}
+        write_json(scratch / RUN_FILE, facts)
+        write_text(scratch / TABLE_FILE, summary_table(list(tables.values()), repeated).to_csv())
 
 
 class Run:
@@ -87,27 +150,44 @@ class Run:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.facts = read_json(folder / RUN_FILE, RUN_FORMAT)
-        self.name: str = self.facts["postprocessor"]
-        self.id_name: str = self.facts["id"]
-        self.groups: dict[str, list[str]] = self.facts["groups"]
+        facts = Facts.parse(read_manifest(folder / RUN_FILE, RUN_FORMAT), str(folder / RUN_FILE))
+        self.facts = facts.model_dump()
+        self.name, self.id_name, self.groups = facts.postprocessor, facts.id, facts.groups
+        self.id_names = [facts.id, *facts.csid]
         self.ood_names = [name for names in self.groups.values() for name in names]
         self.seeds = [
             {
-                name: Scores.load(folder / seed / "scores" / f"{name}.npz")
-                for name in (self.id_name, *self.ood_names)
+                name: read_scores(folder / seed / "scores" / f"{name}.npz")
+                for name in facts.set_names
             }
-            for seed in self.facts["seeds"]
+            for seed in facts.seeds
         ]
         self.sizes = {name: len(scores.conf) for name, scores in self.seeds[0].items()}
 
     def __str__(self) -> str:
-        mark = " (uses outlier data)" if self.facts["outlier_data"] else ""
-        return f"{self.name}{mark}\n{summary_table(self.tables).rename_axis(None).to_string()}\n"
+        notes = [
+            *["full spectrum"] * (len(self.id_names) > 1),
+            *["uses outlier data"] * self.facts["outlier_data"],
+            *filter(None, [self.facts["extra_model"]]),
+        ]
+        title = "; ".join([self.name, *notes])
+        return f"{title}\n{self.summary().rename_axis(None).to_string()}\n"
+
+    @property
+    def benchmark(self) -> str:
+        """What the figures are of. Runs with the same text can stand in one table."""
+        kind = " (full spectrum)" if len(self.id_names) > 1 else ""
+        return f"{self.id_name}{kind}: " + ", ".join(f"{n} {c:,}" for n, c in self.sizes.items())
+
+    def summary(self) -> pd.DataFrame:
+        return summary_table(self.tables, ignores_classifier(self.seeds))
+
+    def id_conf(self, seed: Mapping[str, Scores]) -> np.ndarray:
+        return pooled(seed, self.id_names).conf
 
     @cached_property
     def tables(self) -> list[pd.DataFrame]:
-        return [result_table(scores, self.id_name, self.groups) for scores in self.seeds]
+        return [result_table(scores, self.id_names, self.groups) for scores in self.seeds]
 
     @cached_property
     def mean(self) -> pd.DataFrame:
@@ -117,9 +197,7 @@ class Run:
     def auroc_draws(self) -> dict[str, np.ndarray]:
         """Bootstrap draws over images of each row's AUROC, averaged over the seeds."""
         draws = [
-            bootstrap_auroc(
-                s[self.id_name].conf, {n: s[n].conf for n in self.ood_names}, self.groups
-            )
+            bootstrap_auroc(self.id_conf(s), {n: s[n].conf for n in self.ood_names}, self.groups)
             for s in self.seeds
         ]
         return {row: np.mean([seed[row] for seed in draws], 0) for row in draws[0]}

@@ -1,55 +1,71 @@
 """OpenOOD's validation search (`APS_mode`)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..detectors.base import Detector
+from ..classifiers.base import Classifier
+from ..core.cache import Cache
+from ..core.errors import DiffNBError
+from ..core.processes import tell
+from ..data.images import ImageSet
+from ..detectors.base import Context, Detector
 from ..detectors.registry import Setup
-from ..images import ImageSet
-from ..runtime import is_main, log
-from .metrics import auroc
-from .scoring import Scorer
+from ..detectors.scoring import Scorer, fit
+from .metrics import auroc, chance_error
+
+# A search has failed if its best AUROC is this many standard errors below one of any use.
+USEFUL_AUROC, STANDARD_ERRORS = 55, 2.5
 
 
-def check_search(detector: Detector[Any], setup: Setup) -> bool:
-    """Try each point's options without scoring. Returns whether any needs training images."""
-    original, needs_training = detector.options, detector.needs_training_images
-    if setup.searches:
-        for point in setup.points():
-            detector.reconfigure(original.replace(**point))
-            needs_training |= detector.needs_training_images
-        detector.reconfigure(original)
-    return needs_training
+class Search:
+    """One postprocessor with one classifier. Constructing it makes all the quick checks.
 
-
-def fit_and_search(
-    detector: Detector[Any],
-    setup: Setup,
-    train: ImageSet | None,
-    validation: Sequence[ImageSet],
-    batch_size: int | None = None,
-) -> list[dict[str, Any]]:
-    """Leave `detector` fitted, at the point with the best AUROC on the ID and OOD `validation`.
-
-    Returns what was tried.
+    `train` and `validation` (the ID and the OOD list) are called only if their images are needed.
     """
-    if not setup.searches:
-        detector.fit(train)
-        return []
-    tried: list[dict[str, Any]] = []
-    detector.keep_work = True
-    for point in setup.points():
-        detector.retune(train, **point)
-        scorer = Scorer(detector, batch_size)
-        value = auroc(*(scorer.score(images, "Search").conf for images in validation))
-        tried.append({"point": point, "auroc": value})
-        if is_main():
-            log.info("%s %s: validation AUROC %.2f", setup.name, point, value)
-    detector.keep_work = False
-    detector.retune(train, **best_point(tried))
-    return tried
+
+    def __init__(
+        self,
+        setup: Setup,
+        classifier: Classifier,
+        context: Context,
+        train: Callable[[], ImageSet],
+        validation: Callable[[], Sequence[ImageSet]],
+        cache: Cache | None,
+    ) -> None:
+        self.classifier, self.context, self.cache = classifier, context, cache
+        points = setup.points() if setup.searches else [{}]
+        needed = [setup.at(p).build(classifier, context).needs_training_images for p in points]
+        self.train = train().remembering() if any(needed) else None
+        self.setup = setup if self.train is None else setup.suited_to(self.train)
+        self.validation = [x.remembering() for x in validation()] if self.setup.searches else []
+
+    def fitted(self, point: Mapping[str, Any]) -> Detector[Any]:
+        detector = self.setup.at(point).build(self.classifier, self.context)
+        return fit(detector, self.train, self.cache)
+
+    def run(self) -> tuple[Detector[Any], list[dict[str, Any]]]:
+        """The detector fitted at the point with the best validation AUROC, and what was tried."""
+        if not self.setup.searches:
+            return self.fitted({}), []
+        tried: list[dict[str, Any]] = []
+        for point in self.setup.points():
+            scorer = Scorer(self.fitted(point), self.cache, every_stage=True)
+            value = auroc(*(scorer.score(images, "Search").conf for images in self.validation))
+            tried.append({"point": point, "auroc": value})
+            tell("%s %s: validation AUROC %.2f", self.setup.name, point, value)
+        return self.fitted(best_point(self.setup.name, tried, self.validation)), tried
 
 
-def best_point(tried: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def best_point(
+    name: str, tried: Sequence[dict[str, Any]], validation: Sequence[ImageSet]
+) -> dict[str, Any]:
     """The first of equals wins, as in OpenOOD's Evaluator."""
-    return max(tried, key=lambda row: row["auroc"])["point"]
+    best = max(tried, key=lambda row: row["auroc"])
+    if best["auroc"] + STANDARD_ERRORS * chance_error(*map(len, validation)) < USEFUL_AUROC:
+        raise DiffNBError(
+            f"the search of {name} failed: its best validation AUROC is {best['auroc']:.1f}, at "
+            f"{best['point']}, and chance gives 50. Check that the sweep suits the data (a number "
+            "of neighbours must be well below the size of a class), the classifier's "
+            "normalisation, and that the ID and OOD validation lists are not swapped."
+        )
+    return best["point"]

@@ -1,5 +1,7 @@
 """Commands for the researcher: data, tables, reports and OpenOOD's own scripts."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import click
@@ -19,7 +21,13 @@ from .common import (
 @id_option
 @data_root_option
 @classifier_option
-@click.option("--postprocessor", "names", multiple=True, metavar="NAME", help="Repeatable.")
+@click.option(
+    "--postprocessor",
+    "names",
+    multiple=True,
+    metavar="NAME",
+    help="A name, or file.py:Class. Repeatable.",
+)
 @click.option("--config", "configs", type=FILE, multiple=True, help="OpenOOD YAML. Repeatable.")
 @set_option
 @click.option("--batch-size", type=click.IntRange(1), help="The most images to score at once.")
@@ -36,16 +44,18 @@ def evaluate(
 ) -> None:
     """Score a benchmark and write OpenOOD's table."""
     from ..benchmark import evaluation
-    from ..benchmark.classifiers import load_networks
     from ..benchmark.datasets import load_benchmark
-    from ..config import parse_assignments
+    from ..classifiers.loading import load_networks
+    from ..core.cache import Cache
+    from ..core.options import parse_assignments
     from .selection import as_postprocessor, choose_setups
 
     setups = choose_setups(names, configs, parse_assignments(assignments))
     postprocessors = [as_postprocessor(setup) for setup in setups]
     benchmark = load_benchmark(identity, data_root, configs)
     networks = load_networks(classifier)
-    for run in evaluation.evaluate(benchmark, networks, postprocessors, out, batch_size):
+    cache = Cache.default()
+    for run in evaluation.evaluate(benchmark, networks, postprocessors, out, cache, batch_size):
         click.echo(run)
 
 
@@ -62,23 +72,26 @@ def evaluate(
 def report(runs: tuple[Path, ...], out: Path | None, kind: str | None, training: str) -> None:
     """Write an HTML page about RUNS, or export their table."""
     from ..benchmark.runs import find_runs
+    from ..core.destinations import output_file
+    from ..core.files import write_text
     from ..report import exports
     from ..report.page import render_page
-    from ..storage import write_text
 
     suffixes = {".md": "markdown", ".tex": "latex", ".csv": "leaderboard"}
     kind = kind or suffixes.get(out.suffix.lower() if out else "", "html")
     found = find_runs(list(runs))
-    if kind == "leaderboard":
-        text = exports.leaderboard_rows(found, training)
-    else:
-        text = {"html": render_page, "markdown": exports.markdown, "latex": exports.latex}[kind](
-            found
-        )
+    renderers: dict[str, Callable[..., str]] = {
+        "html": render_page,
+        "markdown": exports.markdown,
+        "latex": exports.latex,
+        "leaderboard": partial(exports.leaderboard_rows, training=training),
+    }
+    render = renderers[kind]
     if out is None and kind != "html":
-        click.echo(text, nl=False)
+        click.echo(render(found), nl=False)
         return
-    write_text(out or Path("report.html"), text)
+    with output_file(out or Path("report.html"), "report") as scratch:
+        write_text(scratch, render(found))
     click.echo(f"Wrote {out or 'report.html'}")
 
 
@@ -107,8 +120,8 @@ def attack(
 ) -> None:
     """Write PGD and OnePixel copies of the ID test images as OpenOOD lists."""
     from ..benchmark.adversarial import write_adversarial_sets
-    from ..benchmark.classifiers import load_network
     from ..benchmark.datasets import load_benchmark
+    from ..classifiers.loading import load_network
 
     benchmark = load_benchmark(identity, data_root)
     config = write_adversarial_sets(benchmark, load_network(classifier), count, seed, out)

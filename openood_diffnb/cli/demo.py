@@ -16,10 +16,12 @@ def demo(out: Path) -> None:
     from ..benchmark.datasets import load_benchmark
     from ..benchmark.digits import CLASSES, SIZE, classifier, write_digits
     from ..benchmark.evaluation import OwnPostprocessor, evaluate
-    from ..diffusion.recipe import load_recipe
-    from ..diffusion.training import train_denoiser
+    from ..core.cache import Cache
+    from ..core.destinations import output_file
+    from ..core.files import write_text
     from ..report.page import render_page
-    from ..storage import write_text
+    from ..training.recipe import load_recipe
+    from ..training.starting import train_denoiser
     from .selection import choose_setups
 
     data, denoiser = out / "data", out / "denoiser"
@@ -29,8 +31,9 @@ def demo(out: Path) -> None:
     names = ("msp", "knn", "diffnb", "condrecon", "diffknn")
     setups = choose_setups(names, (), {"denoiser": str(denoiser)})
     networks = {"": classifier()}
-    runs = evaluate(benchmark, networks, [OwnPostprocessor(setup) for setup in setups], out)
+    runs = evaluate(benchmark, networks, list(map(OwnPostprocessor, setups)), out, Cache.default())
     for run in runs:
         click.echo(run)
-    write_text(out / "report.html", render_page(runs))
+    with output_file(out / "report.html", "report") as scratch:
+        write_text(scratch, render_page(runs))
     click.echo(f"Open {out / 'report.html'} in a browser.")

@@ -7,8 +7,6 @@ import click
 
 from .common import EXISTING, FILE, FOLDER, SAMPLER, data_root_option, id_option, set_option
 
-VALIDATION_SHARE = 20  # one image in this many of a plain folder is held out
-
 denoiser_argument = click.argument("denoiser")
 steps_option = click.option("--steps", type=click.IntRange(1, 1000), default=50, show_default=True)
 sampler_option = click.option("--sampler", type=SAMPLER, default="ddim", show_default=True)
@@ -18,7 +16,9 @@ picture_option = click.option("--out", type=FILE, required=True, help="The pictu
 @click.command()
 @id_option
 @data_root_option
-@click.option("--images", type=FOLDER, help="Instead of --id: one subfolder per class.")
+@click.option(
+    "--images", type=FOLDER, help="Instead of --id: a folder, with one subfolder per class."
+)
 @click.option(
     "--config",
     "configs",
@@ -38,36 +38,29 @@ def train(
 ) -> None:
     """Train a denoiser, or continue the run in --out."""
     from ..benchmark.datasets import describes_data, load_benchmark
-    from ..config import parse_assignments, read_config
-    from ..decoding import Crop
-    from ..diffusion.recipe import build_denoiser, load_recipe
-    from ..diffusion.training import Training, train_denoiser
-    from ..discovery import read_class_folders
-    from ..runtime import is_main, pick_device
+    from ..core.config import read_config
+    from ..core.options import parse_assignments
+    from ..core.processes import is_main
+    from ..training.starting import choose_recipe, train_denoiser, train_on_folder
 
     files = {name: read_config(Path(name)) for name in configs if Path(name).is_file()}
     data_files = [name for name, config in files.items() if describes_data(config)]
     if (images is None) == (identity is None and not data_files):
         raise click.UsageError("give either --id or --images")
     recipes = [name for name in configs if name not in data_files or "trainer" in files[name]]
-    recipe = load_recipe(recipes, parse_assignments(assignments))
-    pick_device()
+    overrides = parse_assignments(assignments)
     if images is None:
         benchmark = load_benchmark(identity, data_root, [Path(name) for name in data_files])
         classes, size = benchmark.dataset.num_classes, benchmark.dataset.image_size
-        training = train_denoiser(recipe, benchmark.train, benchmark.val, classes, size, out)
+        recipe = choose_recipe(recipes, overrides, size, len(benchmark.train), out)
+        lists = benchmark.train, benchmark.val
+        training = train_denoiser(recipe, *lists, classes, size, out, seen=[benchmark.name])
     else:
-        everything, names = read_class_folders(images, Crop(1, 1))
-        denoiser = build_denoiser(recipe, len(names), None)
-        everything = everything.cropped(Crop(denoiser.shape[1], denoiser.shape[1]))
-        count = min(recipe.validation_images, max(1, len(everything) // VALIDATION_SHARE))
-        held = set(everything.spread_rows(count))
-        kept = everything.select(row for row in range(len(everything)) if row not in held)
-        training = Training(denoiser, recipe, kept, everything.select(sorted(held)), out)
-        training.run()
-    hint = "" if training.step >= recipe.steps else "; the same command continues it"
+        training = train_on_folder(images, recipes, overrides, out)
+    step, steps = training.step, training.recipe.steps
     if is_main():
-        click.echo(f"Saved {out} at step {training.step} of {recipe.steps}{hint}")
+        hint = "" if step >= steps else "; the same command continues it"
+        click.echo(f"Saved {out} at step {step} of {steps}{hint}")
 
 
 @click.command()
@@ -81,11 +74,14 @@ def train(
 @picture_option
 def sample(denoiser: str, out: Path, **options: Any) -> None:
     """Draw a grid of images from DENOISER."""
-    from ..diffusion import generation
-    from ..diffusion.loading import load_denoiser
-    from ..images import save_grid
+    from ..core.destinations import output_file
+    from ..data.images import require_picture_name, save_grid
+    from ..denoisers import generation
+    from ..denoisers.loading import load_denoiser
 
-    save_grid(generation.sample(load_denoiser(denoiser), **options), out, columns=8)
+    require_picture_name(out)
+    with output_file(out, "sample") as scratch:
+        save_grid(generation.sample(load_denoiser(denoiser), **options), scratch, columns=8)
 
 
 @click.command()
@@ -99,12 +95,15 @@ def sample(denoiser: str, out: Path, **options: Any) -> None:
 @picture_option
 def interpolate(denoiser: str, first: Path, second: Path, out: Path, **options: Any) -> None:
     """Draw a row of images that lead from FIRST to SECOND."""
-    from ..decoding import Crop, to_rgb
-    from ..diffusion import generation
-    from ..diffusion.loading import load_denoiser
-    from ..images import save_grid
+    from ..core.destinations import output_file
+    from ..data.decoding import Crop, to_rgb
+    from ..data.images import require_picture_name, save_grid
+    from ..denoisers import generation
+    from ..denoisers.loading import load_denoiser
 
-    model = load_denoiser(denoiser)
-    crop = Crop(model.shape[1], model.shape[1])
-    frames = generation.interpolate(model, crop(to_rgb(first)), crop(to_rgb(second)), **options)
-    save_grid(frames, out, columns=len(frames))
+    require_picture_name(out)
+    with output_file(out, "interpolate", [first, second]) as scratch:
+        model = load_denoiser(denoiser)
+        crop = Crop(model.shape[1], model.shape[1])
+        frames = generation.interpolate(model, crop(to_rgb(first)), crop(to_rgb(second)), **options)
+        save_grid(frames, scratch, columns=len(frames))

@@ -1,5 +1,6 @@
 """Commands for the engineer: fit on a folder, score new images, and see why."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -16,7 +17,7 @@ rate_option = click.option(
 
 
 @click.command()
-@click.option("--images", type=FOLDER, required=True, help="One subfolder per class.")
+@click.option("--images", type=FOLDER, required=True, help="In-distribution images.")
 @click.option("--calibration", type=FOLDER, help="ID images that the classifier has never seen.")
 @classifier_option
 @click.option("--normalization", help="cifar10, imagenet, ... or three means and three s.d.")
@@ -24,6 +25,7 @@ rate_option = click.option(
 @click.option("--postprocessor", "name", metavar="NAME", help="By default, diffknn.")
 @click.option("--config", "configs", type=FILE, multiple=True, help="OpenOOD YAML. Repeatable.")
 @set_option
+@click.option("--thumbnails", is_flag=True, help="Keep small copies of the images, for `explain`.")
 @click.option("--out", type=FOLDER, required=True, help="The detector's folder.")
 def fit(
     images: Path,
@@ -34,12 +36,14 @@ def fit(
     name: str | None,
     configs: tuple[Path, ...],
     assignments: tuple[str, ...],
+    thumbnails: bool,
     out: Path,
 ) -> None:
     """Fit a detector on a folder of images and save it."""
-    from ..config import parse_assignments
+    from ..core.execution import pick_device
+    from ..core.options import parse_assignments
+    from ..core.processes import is_main
     from ..deploy import fitting, folder
-    from ..runtime import is_main, pick_device
     from .selection import choose_setups
 
     names = [name] if name else [] if configs else [fitting.DEFAULT_POSTPROCESSOR]
@@ -47,19 +51,21 @@ def fit(
     if others:
         raise click.UsageError("the configs name more than one postprocessor")
     pick_device()
-    folder.check_destination(out)
-    detector = fitting.fit(
-        images,
-        classifier,
-        setup,
-        calibration=calibration,
-        normalization=normalization,
-        image_size=image_size,
-    )
-    if is_main():
-        detector.save(out)
-        note = "" if calibration else " Without --calibration it gives scores but no verdicts."
-        click.echo(f"Saved {out}.{note}")
+    inputs = [classifier, *map(str, configs), *str(setup.args.get("denoiser", "")).split("+")]
+    with folder.destination(out, inputs) if is_main() else nullcontext() as destination:
+        detector = fitting.fit(
+            images,
+            classifier,
+            setup,
+            calibration=calibration,
+            normalization=normalization,
+            image_size=image_size,
+            thumbnails=thumbnails,
+        )
+        if destination:
+            folder.write(detector, destination)
+            note = "" if calibration else " Without --calibration it gives scores but no verdicts."
+            click.echo(f"Saved {out}.{note}")
 
 
 @click.command()
@@ -75,18 +81,22 @@ def score(
 
     The exit status is 1 if any image could not be read.
     """
+    from ..core.cache import Cache
+    from ..core.destinations import output_file
+    from ..core.execution import pick_device
+    from ..core.processes import is_main
     from ..deploy.fitted import load
-    from ..deploy.spreadsheet import check_destination, write_verdicts
-    from ..runtime import is_main
+    from ..deploy.spreadsheet import write_verdicts
 
-    check_destination(out)
-    fitted = load(detector)
-    if group:
-        fitted.require_calibration()
-    verdicts = fitted.score(paths, false_alarm_rate)
-    if not is_main():
-        return
-    write_verdicts(verdicts, out)
+    pick_device()
+    with output_file(out, "score", paths) if is_main() else nullcontext() as scratch:
+        fitted = load(detector)
+        if group:
+            fitted.require_calibration()
+        verdicts = fitted.score(paths, false_alarm_rate, cache=Cache.default())
+        if scratch is None:
+            return
+        write_verdicts(verdicts, scratch)
     failed = [verdict for verdict in verdicts if verdict.error]
     flagged = sum(bool(verdict.is_ood) for verdict in verdicts)
     outcome = "no calibration, so no verdicts" if fitted.calibration is None else f"{flagged} OOD"
@@ -108,11 +118,13 @@ def explain(
     inputs: tuple[Path, ...], detector: Path | None, false_alarm_rate: float, out: Path
 ) -> None:
     """Draw why IMAGE got its score."""
+    from ..core.destinations import output_file
     from ..deploy.fitted import load
     from ..report.explanation import draw_explanation
 
     given = inputs if detector is None else (detector, *inputs)
     if len(given) != 2:
         raise click.UsageError("give one detector and one image")
-    draw_explanation(load(given[0]), given[1], false_alarm_rate, out)
+    with output_file(out, "explain", given) as scratch:
+        draw_explanation(load(given[0]), given[1], false_alarm_rate, scratch)
     click.echo(f"Wrote {out}")

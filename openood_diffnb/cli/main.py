@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from .. import __version__
-from ..errors import DiffNBError
+from ..core.errors import DiffNBError
 from .benchmark import attack, download, evaluate, openood, report
+from .cache import cache
 from .demo import demo
 from .denoisers import interpolate, sample, train
 from .deploy import explain, fit, score
@@ -35,6 +36,6 @@ def main() -> None:
 for command in (
     *(demo, train, sample, interpolate),
     *(download, evaluate, report, attack, openood),
-    *(fit, score, explain),
+    *(fit, score, explain, cache),
 ):
     main.add_command(command)

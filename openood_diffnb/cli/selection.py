@@ -5,21 +5,21 @@ from pathlib import Path
 
 from ..benchmark.datasets import describes_data
 from ..benchmark.evaluation import OwnPostprocessor, Postprocessor
-from ..config import read_config, section
-from ..detectors.registry import Setup, postprocessor_names
-from ..errors import DiffNBError
+from ..core.config import read_config, section
+from ..core.errors import DiffNBError, suggestion
+from ..detectors.registry import Setup, is_postprocessor, postprocessor_names
 
 
 def _default_setup(name: str) -> Setup:
-    if name in postprocessor_names():
+    if is_postprocessor(name):
         return Setup.named(name)
     from ..host.guest import host_setup
 
     try:
         return host_setup(name)
     except DiffNBError as error:
-        ours = ", ".join(postprocessor_names())
-        raise DiffNBError(f"the postprocessor `{name}` is not one of {ours}. {error}") from error
+        near = suggestion(name, postprocessor_names())
+        raise DiffNBError(f"the postprocessor `{name}` is not ours {near}. {error}") from error
 
 
 def choose_setups(
@@ -40,28 +40,31 @@ def choose_setups(
     if not names:
         raise DiffNBError("name a postprocessor with --postprocessor or --config")
     setups = {name: _default_setup(name) for name in names}
+    if len({setup.name for setup in setups.values()}) < len(setups):
+        raise DiffNBError(f"two of {', '.join(setups)} have the same name, and so the same folder")
     for path, given in sections:
         wanted = given.get("name", names[0] if len(setups) == 1 else None)
-        targets = [s for s in setups.values() if wanted in (s.name, s.method)]
+        targets = [key for key, s in setups.items() if wanted in (key, s.name, s.method)]
         if not targets:
             raise DiffNBError(f"{path} is for the postprocessor {wanted}, which is not being run")
-        setups |= {s.name: s.configured({"name": wanted, **given}, path) for s in targets}
+        setups |= {key: setups[key].configured({"name": wanted, **given}, path) for key in targets}
     for key, value in assignments.items():
         owner, _, option = key.rpartition(".")
-        targets = [
-            s for s in setups.values() if owner in ("", s.name) and option in (*s.args, "APS_mode")
-        ]
-        if not targets:
-            known = "; ".join(
-                f"{s.name} has {', '.join(s.args) or 'none'}" for s in setups.values()
+        chosen = {name: s for name, s in setups.items() if owner in ("", name, s.name)}
+        if not chosen:
+            raise DiffNBError(
+                f"--set {key}: `{owner}` is not being run {suggestion(owner, setups)}"
             )
-            raise DiffNBError(f"--set: unknown option `{key}` ({known})")
-        setups |= {s.name: s.assigned({option: value}) for s in targets}
+        known = {name: [*setup.option_names, "APS_mode"] for name, setup in chosen.items()}
+        if not (targets := [name for name in chosen if option in known[name]]):
+            near = suggestion(option, (each for options in known.values() for each in options))
+            raise DiffNBError(f"--set: unknown option `{option}` {near}")
+        setups |= {name: setups[name].assigned({option: value}) for name in targets}
     return list(setups.values())
 
 
 def as_postprocessor(setup: Setup) -> Postprocessor:
-    if setup.name in postprocessor_names():
+    if setup.detector_type is not None:
         return OwnPostprocessor(setup)
     from ..host.guest import HostPostprocessor
 

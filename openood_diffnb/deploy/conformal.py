@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from ..errors import DiffNBError
+from ..core.errors import DiffNBError
 
 
-def p_values(calibration: np.ndarray, conf: np.ndarray) -> np.ndarray:
+def p_value(calibration: np.ndarray, conf: float) -> float:
     """p = (1 + #{calibration <= conf}) / (n + 1) (Vovk et al. 2005).
 
     For an image that is exchangeable with the n calibration images, P(p <= a) <= a.
     """
-    return (1 + np.searchsorted(np.sort(calibration), conf, "right")) / (len(calibration) + 1)
+    return (1 + int(np.count_nonzero(calibration <= conf))) / (len(calibration) + 1)
 
 
 def check_rate(calibration: np.ndarray, false_alarm_rate: float) -> None:

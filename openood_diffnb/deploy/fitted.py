@@ -1,21 +1,20 @@
 """A fitted detector, and its verdicts on new images."""
 
+import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch
-from torch import Tensor
 
-from ..benchmark.scoring import Scorer
-from ..decoding import Crop
-from ..detectors.base import Detector
-from ..errors import DiffNBError
-from ..runtime import shared_map
-from ..storage import Tensors
+from ..core.cache import Cache
+from ..core.errors import DiffNBError
+from ..core.processes import shared_map
+from ..detectors.scoring import Scorer
 from . import conformal, folder
 from .inputs import Images, as_image_set
 
@@ -32,22 +31,16 @@ class Verdict:
     error: str | None = None
 
 
-@dataclass(repr=False, eq=False)
-class FittedDetector:
-    """Made by `fit` or `load`."""
+class FittedDetector(folder.Contents):
+    """Made by `fit` or `load`. Threads can share one, and worker processes can be sent one."""
 
-    method: str
-    detector: Detector[Any]
-    crop: Crop
-    calibration: np.ndarray | None  # the `conf` of each calibration image
-    class_names: list[str]  # empty unless they are known to match the classifier's outputs
-    gallery: Tensors  # the training images' `pixels` (shrunk), `pred` and `belief`, or nothing
-
-    def score(self, images: Images, false_alarm_rate: float = 0.05) -> list[Verdict]:
+    def score(
+        self, images: Images, false_alarm_rate: float = 0.05, *, cache: Cache | None = None
+    ) -> list[Verdict]:
         """One verdict per image, in order. A folder stands for the images below it."""
         if self.calibration is not None:
             conformal.check_rate(self.calibration, false_alarm_rate)
-        found, scorer = as_image_set(images, self.crop), Scorer(self.detector)
+        found, scorer = as_image_set(images, self.crop), Scorer(self.detector, cache)
 
         def judge(rows: range) -> list[Verdict]:
             verdicts, readable = {}, {}
@@ -55,26 +48,25 @@ class FittedDetector:
                 try:
                     readable[row] = found.read([row])
                 except DiffNBError as error:
-                    if not isinstance(found.sources[row], str | os.PathLike):
+                    if isinstance(found.sources[row], np.ndarray | torch.Tensor):
                         raise DiffNBError(f"{found.names[row]}: {error}") from error
                     verdicts[row] = Verdict(found.names[row], error=str(error))
             if readable:
-                names = [found.names[row] for row in readable]
-                pred, conf = scorer.score_pixels(torch.cat(list(readable.values())), names)
-                judged = self._judge(names, pred, conf, false_alarm_rate)
-                verdicts.update(zip(readable, judged, strict=True))
+                pred, conf, _ = scorer.score_pixels(torch.cat(list(readable.values())))
+                for row, label, value in zip(readable, pred.tolist(), conf.tolist(), strict=True):
+                    verdicts[row] = self._verdict(found.names[row], label, value, false_alarm_rate)
             return [verdicts[row] for row in rows]
 
         chunks = shared_map(judge, len(found), scorer.chunk_size, "Scoring")
         return [verdict for chunk in chunks for verdict in chunk]
 
-    def _judge(
-        self, names: list[str], pred: Tensor, conf: Tensor, rate: float
-    ) -> Iterable[Verdict]:
+    def _verdict(self, name: str, pred: int, conf: float, rate: float) -> Verdict:
+        if not math.isfinite(conf):
+            return Verdict(name, error=f"the score of {name} is {conf}")
         if self.calibration is None:
-            return map(Verdict, names, pred.tolist(), conf.tolist())
-        p = conformal.p_values(self.calibration, conf.numpy())
-        return map(Verdict, names, pred.tolist(), conf.tolist(), p.tolist(), (p <= rate).tolist())
+            return Verdict(name, pred, conf)
+        p_value = conformal.p_value(self.calibration, conf)
+        return Verdict(name, pred, conf, p_value, p_value <= rate)
 
     def require_calibration(self) -> np.ndarray:
         if self.calibration is None:
@@ -90,9 +82,18 @@ class FittedDetector:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a folder that holds everything, the classifier and the denoiser included."""
-        folder.write(Path(path), **vars(self))
+        with folder.destination(Path(path)) as out:
+            folder.write(self, out)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker cannot import a network or a detector that came from a user's file.
+        return _unpickle, (cloudpickle.dumps(vars(self)),)
+
+
+def _unpickle(contents: bytes) -> FittedDetector:
+    return FittedDetector(**cloudpickle.loads(contents))
 
 
 def load(path: str | os.PathLike[str]) -> FittedDetector:
     """Open a folder that `FittedDetector.save` or `diffnb fit` wrote."""
-    return FittedDetector(**folder.read(Path(path)))
+    return FittedDetector(**vars(folder.read(Path(path))))

@@ -6,16 +6,8 @@ from collections.abc import Iterable
 from dataclasses import astuple, fields, replace
 from pathlib import Path
 
-from ..discovery import is_image_name
-from ..errors import DiffNBError
-from ..storage import write_text
+from ..core.files import write_text
 from .fitted import Verdict
-
-
-def check_destination(path: Path) -> None:
-    if is_image_name(path):
-        raise DiffNBError(f"--out is the CSV file to write, and {path} is named like an image")
-    path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _as_text(path: str) -> str:

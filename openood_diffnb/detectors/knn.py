@@ -1,17 +1,22 @@
 """Deep nearest neighbours, the strongest simple yardstick."""
 
-from pydantic import Field
-from torch import Tensor
+from collections import Counter
 
-from ..config import Options
-from ..images import ImageSet
-from ..storage import Tensors
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..core.files import Tensors
+from ..core.options import Options
+from ..data.images import ImageSet
 from .base import Detector
-from .nearest import classifier_bank, logits_and_feature, nearest
+from .features import FeatureBank, Features
+from .nearest import NeighborCount, kth_distance, nearest, neighbor_counts
+
+OPENOOD_K = 50
 
 
 class KNNOptions(Options):
-    K: int = Field(ge=1, le=100_000)
+    K: NeighborCount
 
 
 class KNN(Detector[KNNOptions]):
@@ -21,23 +26,33 @@ class KNN(Detector[KNNOptions]):
     """
 
     options_type = KNNOptions
-    scoring_options = frozenset({"K"})
     classifier_outputs = ("logits", "feature")
-    needs_training_images = True
+
+    def prepare(self) -> None:
+        self.features = Features(self.outputs)
+        self.survey = FeatureBank(self.features)
+
+    @classmethod
+    def default_sweep_suits(cls, train: ImageSet) -> bool:
+        """OpenOOD's sweep starts at a K that only a class of twice that size can bear."""
+        return min(Counter(train.require_labels()).values()) >= 2 * OPENOOD_K
 
     def learn(self, train: ImageSet) -> Tensors:
-        return {"bank": classifier_bank(self.classifier, train)[1]}
+        found = self.survey(train)
+        sizes = found["pred"].bincount(minlength=self.classifier.classes)
+        return {"bank": found["bank"], "class_sizes": sizes}
 
     def score(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        logits, feature = logits_and_feature(self.classifier, pixels, self.keep_work)
-        return logits.argmax(1), -nearest(feature, self.state["bank"], self.options.K)[0][:, -1]
+        logits, feature = self.features.of(pixels)
+        pred, state = logits.argmax(1), self.state
+        count = neighbor_counts(self.options.K, OPENOOD_K, state, pred)
+        return pred, -kth_distance(F.normalize(feature), state["bank"], count)
 
     def reference_images(self, train: ImageSet) -> ImageSet:
         return train
 
     def nearest_references(self, pixels: Tensor, count: int) -> Tensor:
-        feature = logits_and_feature(self.classifier, pixels, stored=False)[1]
-        return nearest(feature, self.state["bank"], count)[1]
+        return nearest(F.normalize(self.features.of(pixels)[1]), self.state["bank"], count)[1]
 
 
 DETECTOR = KNN

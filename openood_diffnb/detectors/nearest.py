@@ -1,14 +1,16 @@
-"""Exact nearest neighbours, and the classifier features that they are searched in."""
+"""Exact nearest neighbours, and how many of them to count."""
+
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
-from torch.nn import functional as F
 
-from ..cache import RowStore
-from ..images import ImageSet
-from .classifier import Classifier
+from ..core.files import Tensors
 
 MAX_DISTANCES = 2**24  # held in memory at once
+CLASS_SHARE = 8
+NeighborCount = Annotated[int, Field(ge=1, le=100_000)] | Literal["auto"]
 
 
 def nearest(queries: Tensor, bank: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -27,23 +29,18 @@ def nearest(queries: Tensor, bank: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return torch.cat(distances), torch.cat(rows)
 
 
-def logits_and_feature(classifier: Classifier, pixels: Tensor, stored: bool) -> list[Tensor]:
-    """The logits and the unit-length feature, through the cache if `stored`."""
+def neighbor_counts(given: NeighborCount, most: int, state: Tensors, pred: Tensor) -> Tensor:
+    """`given`, or for `auto` an eighth of each predicted class's `class_sizes`, from 1 to `most`.
 
-    def compute(images: Tensor) -> Tensor:
-        logits, feature = classifier.outputs(images, "logits", "feature")
-        return torch.cat([logits, F.normalize(feature)], 1)
+    A count near the size of the class reaches into other classes, and then OOD images, which lie
+    between the classes, look the closer.
+    """
+    if given != "auto":
+        return torch.full_like(pred, given)
+    return (state["class_sizes"][pred] / CLASS_SHARE).ceil().long().clamp(1, most)
 
-    store = RowStore("features", classifier.fingerprint)
-    both = store.apply(compute, pixels).to(classifier.device) if stored else compute(pixels)
-    return list(both.tensor_split([classifier.classes], 1))
 
-
-def classifier_bank(classifier: Classifier, images: ImageSet) -> list[Tensor]:
-    """The logits and the unit-length feature of every image, on the CPU."""
-
-    def joined(pixels: Tensor) -> Tensor:
-        return torch.cat(logits_and_feature(classifier, pixels, stored=True), 1)
-
-    both = images.map(joined, "Features", classifier.max_batch)
-    return [part.contiguous() for part in both.tensor_split([classifier.classes], 1)]
+def kth_distance(queries: Tensor, bank: Tensor, counts: Tensor) -> Tensor:
+    """The squared distance from each query to its `counts`-th nearest row, or else the last."""
+    distances = nearest(queries, bank, int(counts.max()))[0]
+    return distances.gather(1, counts.clamp_max(len(bank))[:, None] - 1)[:, 0]

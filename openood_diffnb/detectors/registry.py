@@ -1,32 +1,53 @@
-"""Postprocessors by name. Each YAML file in `configs/postprocessors` is one.
+"""Postprocessors by name: ours, other packages' entry points, and `file.py:Class`.
 
-Its `postprocessor.name` is the module here that holds the `DETECTOR`. A file whose own name
-differs from that is a preset, which overrides the method's file.
+Each YAML file in `configs/postprocessors` is one of ours. Its `postprocessor.name` is the module
+here that holds the `DETECTOR`. A file whose own name differs from that is a preset, which
+overrides the method's file.
 """
 
+import inspect
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from importlib import import_module
+from importlib.metadata import entry_points
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from ..config import CONFIGS, Options, read_config, section
-from ..errors import DiffNBError
-from .base import Detector, InDistribution
-from .classifier import Classifier
+from ..classifiers.base import Classifier
+from ..core.code import import_object, split_reference
+from ..core.config import CONFIGS, read_config, section
+from ..core.errors import DiffNBError, suggestion
+from ..core.execution import Precision
+from ..core.files import Tensors
+from ..core.options import Options
+from ..data.images import ImageSet
+from .base import Context, Detector
 
 FOLDER = CONFIGS / "postprocessors"
+ENTRY_POINTS = "openood_diffnb.detectors"
 MAX_SEARCH_POINTS = 1000
 
 
 def postprocessor_names() -> list[str]:
-    return sorted(path.stem for path in FOLDER.glob("*.yml"))
+    ours = sorted(path.stem for path in FOLDER.glob("*.yml"))
+    return ours + sorted(entry_points(group=ENTRY_POINTS).names - set(ours))
 
 
-def detector_type(method: str) -> type[Detector[Any]]:
-    return import_module(f"{__package__}.{method}").DETECTOR
+def is_postprocessor(name: str) -> bool:
+    return split_reference(name) is not None or name in postprocessor_names()
+
+
+def _is_packaged(origin: object) -> bool:
+    return isinstance(origin, Path) and origin.parent == FOLDER
+
+
+class ExecutionSettings(Options):
+    """A config gives these among a method's options, but they go to its `Execution`."""
+
+    precision: Precision = "fp32"
+    compile: bool = False
 
 
 class PostprocessorSection(Options):
@@ -43,20 +64,49 @@ class Setup:
     """A postprocessor's options, and the values that a validation search tries."""
 
     name: str
-    method: str
+    method: str  # finds the same code again
+    detector_type: type[Detector[Any]] | None = None  # None for one of OpenOOD's own
     args: dict[str, Any] = field(default_factory=dict)
     sweep: dict[str, list[Any]] = field(default_factory=dict)
     search: bool = False
+    own_sweep: bool = False  # whether the user gave it
     files: dict[str, Path] = field(default_factory=dict)  # where each option was last set
 
     @classmethod
     def named(cls, name: str) -> "Setup":
+        if reference := split_reference(name):
+            location, short = reference
+            place = Path(location).expanduser().resolve() if location.endswith(".py") else location
+            return cls._of_class(short, f"{place}:{short}", import_object(location, short))
         if name not in (names := postprocessor_names()):
-            raise DiffNBError(f"unknown postprocessor `{name}` (choose from {', '.join(names)})")
-        path = FOLDER / f"{name}.yml"
+            raise DiffNBError(f"unknown postprocessor `{name}` {suggestion(name, names)}")
+        if not (path := FOLDER / f"{name}.yml").is_file():
+            return cls._of_class(name, name, entry_points(group=ENTRY_POINTS)[name].load())
         given = section(read_config(path), "postprocessor", path)
-        base = cls(name, name) if given["name"] == name else cls.named(given["name"])
-        return replace(base, name=name).configured(given, path)
+        if given["name"] == name:
+            base = cls(name, name, import_module(f"{__package__}.{name}").DETECTOR)
+        else:
+            base = replace(cls.named(given["name"]), name=name)
+        return base.configured(given, path)
+
+    @classmethod
+    def _of_class(cls, name: str, method: str, found: Any) -> "Setup":
+        if not (inspect.isclass(found) and issubclass(found, Detector)) or inspect.isabstract(
+            found
+        ):
+            raise DiffNBError(f"{method} must subclass openood_diffnb.Detector, and define `score`")
+        fields = found.options_type.model_fields
+        defaults = {
+            key: each.get_default(call_default_factory=True)
+            for key, each in fields.items()
+            if not each.is_required()
+        }
+        return cls(name, method, found, defaults)
+
+    @property
+    def option_names(self) -> list[str]:
+        own = self.detector_type.options_type.model_fields if self.detector_type else {}
+        return list({**own, **self.args})
 
     def configured(self, given: Mapping[str, Any], origin: object) -> "Setup":
         """Apply a config's `postprocessor:` section.
@@ -75,10 +125,15 @@ class Setup:
             raise DiffNBError(
                 f"{origin}: the sweep is past the limit of {MAX_SEARCH_POINTS} points"
             )
+        own = self.own_sweep or (
+            parsed.postprocessor_sweep is not None and not _is_packaged(origin)
+        )
         keys = [*args, *(sweep if parsed.postprocessor_sweep else ())]
         files = {key: path for key, path in self.files.items() if key not in keys}
         files |= dict.fromkeys(keys, origin) if isinstance(origin, Path) else {}
-        return replace(self, args=self.args | args, sweep=sweep, search=search, files=files)
+        return replace(
+            self, args=self.args | args, sweep=sweep, search=search, files=files, own_sweep=own
+        )
 
     def assigned(self, values: Mapping[str, Any]) -> "Setup":
         """Apply `--set`: fix these options and keep them out of the search."""
@@ -88,7 +143,7 @@ class Setup:
 
     def is_default(self, option: str) -> bool:
         """Whether the option exists, and neither a user's config nor `--set` has set it."""
-        return option in self.files and self.files[option].parent == FOLDER
+        return option in self.files and _is_packaged(self.files[option])
 
     def points(self) -> Iterator[dict[str, Any]]:
         """The search grid in OpenOOD's order, the first key varying fastest."""
@@ -100,12 +155,37 @@ class Setup:
     def searches(self) -> bool:
         return self.search and bool(self.sweep)
 
+    def at(self, point: Mapping[str, Any]) -> "Setup":
+        """One point of the search, with nothing left to search."""
+        return replace(self, args=self.args | dict(point), search=False)
+
+    def suited_to(self, train: ImageSet) -> "Setup":
+        """Without the search, if the default sweep does not suit these training images."""
+        assert self.detector_type is not None
+        suits = self.own_sweep or self.detector_type.default_sweep_suits(train)
+        return self if suits else self.at({})
+
+    def _parse(self) -> tuple[Options, ExecutionSettings]:
+        assert self.detector_type is not None
+        options_type = self.detector_type.options_type
+        apart = ExecutionSettings.model_fields.keys() - options_type.model_fields.keys()
+        own, execution = ({k: v for k, v in self.args.items() if (k in apart) == x} for x in (0, 1))
+        return (
+            options_type.parse(own, self.name, self.files),
+            ExecutionSettings.parse(execution, self.name, self.files),
+        )
+
     def options(self) -> Options:
         """The validated options. Every value that the search will try is validated too."""
-        options_type = detector_type(self.method).options_type
         for point in self.points() if self.searches else ():
-            options_type.parse(self.args | point, self.name, self.files)
-        return options_type.parse(self.args, self.name, self.files)
+            self.at(point).options()
+        return self._parse()[0]
 
-    def build(self, classifier: Classifier, data: InDistribution) -> Detector[Any]:
-        return detector_type(self.method)(classifier, self.options(), data)
+    def build(
+        self, classifier: Classifier, context: Context, state: Tensors | None = None
+    ) -> Detector[Any]:
+        assert self.detector_type is not None
+        options, settings = self._parse()
+        context = replace(context, execution=replace(context.execution, **settings.model_dump()))
+        variant, options = self.detector_type.variant(options, context)
+        return variant(classifier, options, context, state)

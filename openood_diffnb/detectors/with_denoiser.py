@@ -1,82 +1,150 @@
 """What the diffusion detectors share: choosing, loading and checking the denoiser."""
 
+from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
+import torch
 from pydantic import Field
 
-from ..config import Options
-from ..diffusion.denoiser import Denoiser, Precision
-from ..diffusion.loading import PUBLIC_CIFAR10, load_denoiser
-from ..errors import DiffNBError
-from ..runtime import log
-from .base import Detector
+from ..classifiers.base import Outputs
+from ..core.errors import DiffNBError
+from ..core.files import Tensors
+from ..core.options import Options
+from ..data.images import ImageSet
+from ..denoisers.base import Denoiser
+from ..denoisers.catalogue import offered_for
+from ..denoisers.class_order import misplaced_labels
+from ..denoisers.exact import EXACT, MAX_SIDE, ExactDenoiser
+from .base import Context, Detector
+from .features import Features
+from .stages import SetStage
 
 
-class DenoiserOptions(Options):
+class Seeded(Options):
+    seed: int = Field(ge=0, lt=2**32)
+
+
+class DenoiserOptions(Seeded):
     denoiser: str = Field(min_length=1)
     resize: bool
-    precision: Precision
-    compile: bool
-    seed: int = Field(ge=0, lt=2**32)
+
+
+class BankOptions(DenoiserOptions):
+    """Of a method that can use the exact denoiser."""
+
+    bank_images: int = Field(ge=1, le=1_000_000)
 
 
 OptionsT = TypeVar("OptionsT", bound=DenoiserOptions)
 
 
-class DiffusionDetector(Detector[OptionsT]):
+def ask_for_denoiser(reason: str, context: Context, conditional: bool) -> NoReturn:
+    ready = " or ".join(f"denoiser={name}" for name in offered_for(context.data_name, conditional))
+    raise DiffNBError(
+        f"{reason}. {f'Set {ready}, or train' if ready else 'Train'} one with\n"
+        f"    diffnb train {context.train_arguments} --out runs/denoiser\n"
+        "and then set the option denoiser=runs/denoiser."
+    )
+
+
+def choose_denoiser(
+    options: OptionsT, context: Context, conditional: bool, otherwise: str | None = None
+) -> OptionsT:
+    """Say what `denoiser=auto` means: the data set's default, or else `otherwise`."""
+    if options.denoiser != "auto":
+        return options
+    defaults = offered_for(context.data_name, conditional, only_defaults=True)
+    if source := next(iter(defaults), otherwise):
+        return options.replace(denoiser=source)
+    reason = (
+        "this needs a class-conditional denoiser, and none is set"
+        if conditional
+        else "this needs a denoiser of your in-distribution images: one that has seen an OOD set "
+        "makes the result invalid"
+    )
+    ask_for_denoiser(reason, context, conditional)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassOrder(SetStage):
+    """`misplaced_labels`, as rows of a label and the class that it draws."""
+
     denoiser: Denoiser
-    _loaded: tuple[Any, ...] = ()
+    logits: Outputs
+
+    def compute(self, *_: ImageSet) -> Tensors:
+        found = misplaced_labels(self.denoiser, self.logits.classifier)
+        return {"misplaced": torch.tensor(list(found.items()))}
+
+
+class DiffusionDetector(Detector[OptionsT]):
+    """A detector with a network, or with the exact denoiser of the images in its state."""
+
+    denoiser: Denoiser
 
     @property
     def needs_classes(self) -> bool:
         return False
 
+    @property
+    def is_exact(self) -> bool:
+        return self.options.denoiser == EXACT
+
+    @property
+    def needs_training_images(self) -> bool:
+        return self.is_exact
+
+    @property
+    def holds_images(self) -> bool:
+        return "images" in self.state
+
+    @property
+    def draws_classifier_classes(self) -> bool:
+        """Whether a network's labels are taken to be the classifier's classes."""
+        return self.needs_classes and not self.is_exact
+
     def prepare(self) -> None:
-        super().prepare()
-        options, size = self.options, self.classifier.size
-        wanted = (
-            self._denoiser_source(),
-            self.classifier.device,
-            options.precision,
-            options.compile,
-        )
-        if wanted != self._loaded:
-            self.denoiser, self._loaded = load_denoiser(*wanted), wanted
-            if self.saw_ood_data:
-                log.warning(
-                    "%s was trained on CIFAR-10, an OOD set of this benchmark: the figures are a "
-                    "sanity check, not a result",
-                    PUBLIC_CIFAR10,
-                )
-        source, (_, height, width) = self.denoiser.source, self.denoiser.shape
-        if (height, width) != (size, size) and not options.resize:
+        logits = Outputs(self.classifier, ("logits",))
+        self.denoiser = self._exact_denoiser() if self.is_exact else self._network()
+        self.logits, self.class_order = Features(logits), ClassOrder(self.denoiser, logits)
+
+    def _exact_denoiser(self) -> Denoiser:
+        side = min(self.classifier.size, MAX_SIDE)
+        images = self.state.get("images", torch.empty(0, 3, side, side))
+        classes = self.state.get("classes", torch.empty(0, dtype=torch.long))
+        denoiser = ExactDenoiser(images, classes, self.classifier.classes)
+        return denoiser.prepare(self.context.execution)
+
+    def _network(self) -> Denoiser:
+        denoiser, size = self.context.denoiser(self.options.denoiser), self.classifier.size
+        source, (_, height, width) = denoiser.source, denoiser.shape
+        if (height, width) != (size, size) and not self.options.resize:
             raise DiffNBError(
                 f"the denoiser {source} has the wrong size: it takes {height} × {width} images, "
                 f"and these are {size} × {size}. If that is intended, --set resize=true."
             )
-        if self.needs_classes and not self.denoiser.label_count:
-            self._ask_for_denoiser(f"this needs a class-conditional denoiser, and {source} is not")
+        if self.needs_classes and not denoiser.label_count:
+            reason = f"this needs a class-conditional denoiser, and {source} is not"
+            ask_for_denoiser(reason, self.context, conditional=True)
+        return denoiser
 
-    def _denoiser_source(self) -> str:
-        if self.options.denoiser != "auto":
-            return self.options.denoiser
-        if self.needs_classes:
-            self._ask_for_denoiser("this needs a class-conditional denoiser, and none is set")
-        if self.data.name != "cifar10":
-            self._ask_for_denoiser(
-                "this needs a denoiser of your in-distribution images: one that has seen an OOD "
-                f"set makes the result invalid ({PUBLIC_CIFAR10} suits CIFAR-10 only)"
+    def verify(self) -> None:
+        if self.draws_classifier_classes and len(misplaced := self.class_order()["misplaced"]):
+            found = ", ".join(f"label {a} draws class {b}" for a, b in misplaced.tolist()[:5])
+            raise DiffNBError(
+                f"the denoiser {self.denoiser.source} numbers the classes differently from the "
+                f"classifier: {found}. Train it with the classifier's numbering."
             )
-        return PUBLIC_CIFAR10
 
-    def _ask_for_denoiser(self, reason: str) -> NoReturn:
-        start = f" --config addon_lowrank --set pretrained={PUBLIC_CIFAR10}"
-        recipe = start if self.data.name == "cifar10" else ""
-        raise DiffNBError(
-            f"{reason}. Train one with\n"
-            f"    diffnb train {self.data.train_arguments}{recipe} --out runs/denoiser\n"
-            "and then set the option denoiser=runs/denoiser."
-        )
+    def learn(self, train: ImageSet) -> Tensors:
+        """Training images at the denoiser's size, and the class that the classifier gives each."""
+        assert isinstance(self.options, BankOptions)
+        bank = train.sample(self.options.bank_images)
+        state = {"images": bank.map(self.denoiser.as_seen, "Reading")}
+        if self.is_exact:
+            logits = bank.map(lambda pixels: self.logits.of(pixels)[0], "Classes")
+            state["classes"] = logits.argmax(1)
+        return state
 
     def require_timestep(self, timestep: int) -> None:
         if timestep > self.denoiser.schedule.last:
@@ -84,17 +152,8 @@ class DiffusionDetector(Detector[OptionsT]):
                 f"timestep {timestep} is past the denoiser's last, {self.denoiser.schedule.last}"
             )
 
-    @property
-    def saw_ood_data(self) -> bool:
-        base = self.denoiser.card.training.get("recipe", {}).get("pretrained")
-        return self.data.name == "cifar100" and PUBLIC_CIFAR10 in (self.denoiser.source, base)
-
-    def models(self) -> dict[str, str]:
-        return {**super().models(), "denoiser": self.denoiser.fingerprint}
+    def networks(self) -> dict[str, Denoiser]:
+        return {} if self.is_exact else {"denoiser": self.denoiser}
 
     def declarations(self) -> dict[str, Any]:
-        millions = sum(weight.numel() for weight in self.denoiser.parameters()) / 1e6
-        return {
-            "outlier_data": self.denoiser.card.outlier_data or self.saw_ood_data,
-            "extra_model": f"diffusion denoiser ({millions:.1f} M parameters)",
-        }
+        return super().declarations() | {"extra_model": self.denoiser.description}

@@ -1,1 +1,1 @@
-"""Noise schedule, denoisers, samplers and training."""
+"""The mathematics of diffusion: schedule, noise and samplers. No models and no files."""

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..hashing import image_digests
+from ..core.hashing import image_digests
 
 
 def image_generators(pixels: Tensor, seed: int, stream: int = 0) -> list[np.random.RandomState]:

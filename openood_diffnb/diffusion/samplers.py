@@ -4,6 +4,7 @@ A sampler carries `x` along a list of timesteps. Falling timesteps denoise; risi
 image into its noise.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Literal
@@ -11,7 +12,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ..errors import DiffNBError
+from ..core.errors import DiffNBError
+from .adaptive import dormand_prince
 from .schedule import Schedule, Time
 
 NoisePredictor = Callable[[Tensor, Time], Tensor]
@@ -23,6 +25,16 @@ def transfer(schedule: Schedule, x: Tensor, eps: Tensor, t: float, to: float) ->
     """Move from `t` to `to` with the noise held fixed (Eq. 6, or Eq. 3 with eta = 0)."""
     signal, spread = schedule.scales(t, x)
     return schedule.add_noise((x - spread * eps) / signal, eps, to)
+
+
+def clipped(predict: NoisePredictor, schedule: Schedule) -> NoisePredictor:
+    """The noise that remains once the predicted image is clipped to [-1, 1]."""
+
+    def predict_clipped(x: Tensor, t: Time) -> Tensor:
+        signal, spread = schedule.scales(t, x)
+        return (x - (x - spread * predict(x, t)).clamp(-signal, signal)) / spread
+
+    return predict_clipped
 
 
 def ddim(predict: NoisePredictor, x: Tensor, times: Sequence[float], schedule: Schedule) -> Tensor:
@@ -108,7 +120,6 @@ def pf_adaptive(
 
     Only the first and last of `times` matter.
     """
-    import torchode
 
     def slope(log_sigma: Tensor, y: Tensor) -> Tensor:
         sigma = log_sigma.exp()
@@ -116,13 +127,9 @@ def pf_adaptive(
         noisy = (y / (1 + sigma[:, None] ** 2).sqrt()).view(x.shape)
         return sigma[:, None] * predict(noisy, t).flatten(1)
 
-    start, end = (x.new_full((len(x),), float(schedule.sigma(times[i]))).log() for i in (0, -1))
+    start, end = (math.log(schedule.sigma(times[i])) for i in (0, -1))
     y = (x / schedule.scales(times[0], x)[0]).flatten(1)
-    term = torchode.ODETerm(slope)
-    controller = torchode.IntegralController(tolerance, tolerance, term=term, dt_max=MAX_LOG_STEP)
-    solver = torchode.AutoDiffAdjoint(torchode.Dopri5(term=term), controller, max_steps=1000)
-    solution = solver.solve(torchode.InitialValueProblem(y, t_start=start, t_end=end))
-    y = solution.ys[:, -1].masked_fill(solution.status[:, None] != 0, torch.nan)
+    y = dormand_prince(slope, y, start, end, tolerance, MAX_LOG_STEP)
     return y.view(x.shape) * schedule.scales(times[-1], x)[0]
 
 

@@ -23,6 +23,11 @@ class Schedule:
         self._timesteps = np.arange(len(abar))
         self.last = len(abar) - 1
 
+    @classmethod
+    def linear(cls) -> "Schedule":
+        """T = 1000, with beta linear from 1e-4 to 0.02."""
+        return cls((1 - torch.linspace(1e-4, 0.02, 1000, dtype=torch.float64)).cumprod(0))
+
     def sigma(self, t: float | np.ndarray) -> np.ndarray:
         return np.exp(np.interp(t, self._timesteps, self._log_sigmas))
 

@@ -16,16 +16,18 @@ from torch.utils.data import DataLoader, Dataset
 from ..benchmark.datasets import Benchmark
 from ..benchmark.evaluation import Job
 from ..benchmark.metrics import auroc
-from ..benchmark.resnet import ResNet18
 from ..benchmark.runs import SeedResult
-from ..benchmark.scoring import Scores, require_finite
 from ..benchmark.search import best_point
-from ..config import read_config, section
-from ..detectors.classifier import TorchClassifier
+from ..classifiers.network import TorchClassifier
+from ..classifiers.resnet import ResNet18
+from ..core.cache import Cache
+from ..core.config import read_config, section
+from ..core.errors import DiffNBError
+from ..core.processes import on_main
+from ..data.images import ImageSet, require_finite
+from ..detectors.base import Context
 from ..detectors.registry import Setup
-from ..errors import DiffNBError
-from ..images import ImageSet
-from ..runtime import on_main
+from ..detectors.scoring import Scores
 from .importing import import_host, without_cuda
 
 PREFIX = "openood."  # selects OpenOOD's version of a postprocessor that we have too
@@ -65,7 +67,7 @@ class _Rows(Dataset[dict[str, Any]]):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         data = self.classifier.normalize(self.images.read([index])[0] / 255)
-        label, name = self.images.labels[index], self.images.names[index]
+        label, name = self.images.require_labels()[index], self.images.names[index]
         return {"data": data, "data_aux": data, "label": label, "index": index, "image_name": name}
 
 
@@ -73,12 +75,15 @@ class _Rows(Dataset[dict[str, Any]]):
 class HostPostprocessor:
     setup: Setup
 
-    @property
-    def name(self) -> str:
-        return self.setup.name
-
-    def job(self, classifier: TorchClassifier, benchmark: Benchmark, batch_size: int | None) -> Job:
-        return HostJob(self.setup, classifier, benchmark, batch_size or classifier.max_batch)
+    def job(
+        self,
+        classifier: TorchClassifier,
+        benchmark: Benchmark,
+        context: Context,
+        cache: Cache | None,
+    ) -> Job:
+        batch_size = context.execution.batch_size or classifier.max_batch
+        return HostJob(self.setup, classifier, benchmark, batch_size)
 
 
 class HostJob:
@@ -120,18 +125,18 @@ class HostJob:
         config = Config({"postprocessor": given, "dataset": {"name": self.benchmark.name}})
         postprocessor = _host_postprocessors()[setup.method](config)
         postprocessor.setup(net, self.inside, self.outside)
-        tried = self._search(postprocessor, net) if setup.searches else []
+        chosen, tried = self._search(postprocessor, net) if setup.searches else ({}, [])
         fitted = time.perf_counter()
         scores = {}
         for name, images in self.benchmark.test_sets.items():
             pred, conf, label = postprocessor.inference(net, self.tests[name], False)
-            require_finite(torch.from_numpy(conf), images.names)
+            require_finite(torch.from_numpy(conf), images.names, "the score")
             scores[name] = Scores(pred, conf, label, np.array(images.names))
         count = sum(len(each.conf) for each in scores.values())
         facts = {
-            "options": setup.args | (best_point(tried) if tried else {}),
+            "options": setup.args | chosen,
             "search": tried,
-            "model_hashes": {"classifier": self.classifier.fingerprint},
+            "model_hashes": {"classifier": self.classifier.fingerprint(["logits"])},
             "outlier_data": False,
             "extra_model": None,
             "train_images": len(self.benchmark.train),
@@ -141,12 +146,15 @@ class HostJob:
         }
         return SeedResult(scores, facts)
 
-    def _search(self, postprocessor: Any, net: nn.Module) -> list[dict[str, Any]]:
+    def _search(
+        self, postprocessor: Any, net: nn.Module
+    ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         setup, tried = self.setup, []
         for point in setup.points():
             postprocessor.set_hyperparam([point[key] for key in setup.sweep])
             sides = (self.inside["val"], self.outside["val"])
             confs = [postprocessor.inference(net, loader, False)[1] for loader in sides]
             tried.append({"point": point, "auroc": auroc(*confs)})
-        postprocessor.set_hyperparam([best_point(tried)[key] for key in setup.sweep])
-        return tried
+        chosen = best_point(setup.name, tried, (self.benchmark.val, self.benchmark.ood_val))
+        postprocessor.set_hyperparam([chosen[key] for key in setup.sweep])
+        return chosen, tried

@@ -14,7 +14,7 @@ from unittest.mock import patch
 import torch
 from PIL import ImageFile
 
-from ..errors import DiffNBError
+from ..core.errors import DiffNBError
 
 # OpenOOD imports all of these up front, though each serves only a few of its methods.
 OPTIONAL_PACKAGES = {

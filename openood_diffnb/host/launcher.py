@@ -13,10 +13,13 @@ from unittest.mock import patch
 import torch
 import yaml
 
-from ..config import CONFIGS, read_config
-from ..errors import DiffNBError
-from ..runtime import log
+from ..core.code import split_reference
+from ..core.config import CONFIGS, read_config
+from ..core.errors import DiffNBError
+from ..core.processes import log
+from ..detectors.registry import Setup
 from .importing import find_host, without_cuda
+from .paths import typed
 from .registration import register
 
 
@@ -33,9 +36,13 @@ def run_script(root: Path | None, script: str, arguments: Sequence[str]) -> None
             _prepare(argument, root, folder, Path(scratch, f"{number}.yml"))
             for number, argument in enumerate(arguments)
         ]
+        aliases = _shorten_postprocessor(argv)
         register(root)
         log.info("Running %s in %s", script, folder)
         with (
+            patch.multiple(
+                typed, folder=None if folder == Path.cwd() else Path.cwd(), aliases=aliases
+            ),
             chdir(folder),
             without_cuda(),
             patch.object(sys, "argv", [script, *argv]),
@@ -44,11 +51,28 @@ def run_script(root: Path | None, script: str, arguments: Sequence[str]) -> None
             runpy.run_path(str(root / script), run_name="__main__")
 
 
+def _shorten_postprocessor(argv: list[str]) -> dict[str, str]:
+    """eval_ood.py names files after `--postprocessor`, so a `file.py:Class` gives its class's name.
+
+    Returns what that name stands for.
+    """
+    for place, argument in enumerate(argv):
+        option, equals, value = argument.rpartition("=")
+        if (option or argv[place - 1]) == "--postprocessor" and split_reference(value):
+            setup = Setup.named(value)
+            argv[place] = option + equals + setup.name
+            return {setup.name: setup.method}
+    return {}
+
+
 def _prepare(argument: str, root: Path, folder: Path, scratch: Path) -> str:
     """Keep a relative path meaning what the user meant, and hand OpenOOD clean configs.
 
     A config is looked for here, then in the checkout, then among ours.
     """
+    if argument.startswith("--") and "=" in argument:
+        option, _, value = argument.partition("=")
+        return f"{option}={_prepare(value, root, folder, scratch)}"
     path = Path(argument)
     if path.suffix.lower() not in (".yml", ".yaml"):
         moves = folder != Path.cwd() and os.sep in argument and path.exists()

@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ..benchmark.lists import parse_lines
-from ..detectors.classifier import Normalization
-from ..errors import DiffNBError
-from ..images import ImageSet, to_pixels
+from ..core.errors import DiffNBError
+from ..data.images import ImageSet, to_pixels
+from ..data.lists import parse_lines
+from ..data.normalization import Normalization
 
 
 class Preprocessing:
@@ -38,12 +38,18 @@ class Preprocessing:
         return self.to_pixels(self.transform(image))
 
 
-def listed_images(loader: Any, preprocessing: Preprocessing, labelled: bool) -> ImageSet:
-    """The loader's images in the order of its list, with no augmentation."""
+def listed_images(loader: Any, labelled: bool, augmented: bool = False) -> ImageSet:
+    """The loader's images in the order of its list, under its own test transform.
+
+    An `augmented` loader keeps that transform beside its random one.
+    """
     dataset = loader.dataset
     if not hasattr(dataset, "imglist"):
         raise DiffNBError(f"this needs a loader of OpenOOD's ImglistDataset, not {type(dataset)}")
     classes = dataset.num_classes if labelled else None
+    preprocessing = Preprocessing(
+        dataset.transform_aux_image if augmented else dataset.transform_image
+    )
     lines = dataset.imglist[: len(dataset)]
     return parse_lines(
         lines, f"the list of {dataset.name}", Path(dataset.data_dir), preprocessing, classes

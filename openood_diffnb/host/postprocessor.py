@@ -1,6 +1,7 @@
 """Any of our detectors as an OpenOOD postprocessor."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,33 +9,42 @@ import numpy as np
 from openood.postprocessors import BasePostprocessor
 from torch import Tensor, nn
 
-from ..benchmark.scoring import Scorer
-from ..benchmark.search import check_search, fit_and_search
-from ..config import read_config, section
-from ..detectors.base import InDistribution
-from ..detectors.classifier import TorchClassifier
+from ..benchmark.search import Search, best_point
+from ..classifiers.network import TorchClassifier
+from ..core.cache import Cache
+from ..core.config import read_config, section
+from ..core.errors import DiffNBError
+from ..core.execution import Execution
+from ..data.images import ImageSet
+from ..detectors.base import Context
 from ..detectors.registry import Setup
-from ..errors import DiffNBError
-from ..images import ImageSet
+from ..detectors.scoring import Scorer
 from .loaders import Preprocessing, listed_images
+from .paths import typed
+
+
+def _configured(name: str, given: Path | Mapping[str, Any] | None) -> Setup:
+    setup = Setup.named(typed.postprocessor(name))
+    if isinstance(given, Mapping):
+        setup = setup.configured(given, "the postprocessor's config")
+    elif given is not None:
+        files = (given / f"{setup.name}{suffix}" for suffix in (".yml", ".yaml"))
+        if path := next(filter(Path.exists, files), None):
+            setup = setup.configured(section(read_config(path), "postprocessor", path), path)
+    if "denoiser" in setup.args:
+        setup = replace(setup, args=setup.args | {"denoiser": typed.path(setup.args["denoiser"])})
+    setup.options()
+    return setup
 
 
 class DiffusionPostprocessor(BasePostprocessor):
-    """Reads each loader's files itself, and scores them through the score store."""
+    """Reads each loader's files itself, and scores them through the cache."""
 
     def __init__(self, name: str, id_name: str, given: Path | Mapping[str, Any] | None = None):
-        """`given` is a config's `postprocessor` section, or a YAML file that may not exist."""
+        """`given` is a config's `postprocessor` section, or a folder that may hold `<name>.yml`."""
         super().__init__(config=None)
-        self._arguments = name, id_name, given
-        self.plan = Setup.named(name)
-        if isinstance(given, Mapping):
-            self.plan = self.plan.configured(given, "the postprocessor's config")
-        elif given is not None and given.exists():
-            self.plan = self.plan.configured(
-                section(read_config(given), "postprocessor", given), given
-            )
-        self.plan.options()
-        self.data = InDistribution(id_name, f"--id {id_name} --data-root data")
+        self._arguments, self.id_name = (name, id_name, given), id_name
+        self.plan, self.cache = _configured(name, given), Cache.default()
         self.APS_mode, self.hyperparam_search_done = self.plan.searches, False
         self.args_dict = self.plan.sweep
 
@@ -43,40 +53,52 @@ class DiffusionPostprocessor(BasePostprocessor):
         return type(self), self._arguments
 
     def setup(self, net: nn.Module, id_loader_dict: Any, ood_loader_dict: Any) -> None:
-        id_dataset = id_loader_dict["test"].dataset
-        self.preprocessing = Preprocessing(id_dataset.transform_image)
-        self._id_datasets = [loader.dataset for loader in id_loader_dict.values()]
-        self._classes = id_dataset.num_classes
-        self._adopt(net)
+        self._inside, self._outside = id_loader_dict, ood_loader_dict
+        self.preprocessing = Preprocessing(id_loader_dict["test"].dataset.transform_image)
         groups = [ood_loader_dict.get(key, {}) for key in ("near", "far", "nearood", "farood")]
         for loader in (id_loader_dict["test"], *(x for group in groups for x in group.values())):
             self._images(loader)  # a missing image must not surface after hours of work
-        needed = check_search(self.detector, self.plan)
-        self.train = self._images(id_loader_dict["train"]) if needed else None
-        searched = (id_loader_dict["val"], ood_loader_dict["val"]) if self.plan.searches else ()
+        self.search, self._net = self._search(self._classifier(net)), net
         # Searching now spares main.py a pass over the ID test set with options that then change.
         # OpenOOD's own search finds these scores stored.
-        fit_and_search(self.detector, self.plan, self.train, [self._images(x) for x in searched])
+        self.detector, tried = self.search.run()
+        self._fitted_on = self.detector.outputs.fingerprint
+        self._point = best_point(self.plan.name, tried, self.search.validation) if tried else {}
+        if extra := self.detector.declarations()["extra_model"]:
+            print(f"{self.plan.name} uses: {extra}", flush=True)  # OpenOOD logs what is printed
 
     def _images(self, loader: Any) -> ImageSet:
-        dataset = loader.dataset
-        labelled = "csid" in dataset.name or any(dataset is known for known in self._id_datasets)
-        return listed_images(loader, self.preprocessing, labelled)
+        inside = any(loader.dataset is known.dataset for known in self._inside.values())
+        augmented = loader.dataset is getattr(self._inside.get("train"), "dataset", None)
+        return listed_images(loader, inside or "csid" in loader.dataset.name, augmented)
 
-    def _adopt(self, net: nn.Module) -> None:
-        """Use `net` as it is now, fitting again if its weights are not the ones fitted on."""
+    def _classifier(self, net: nn.Module) -> TorchClassifier:
         classifier = TorchClassifier(net, self.preprocessing.normalization, self.preprocessing.size)
-        if classifier.classes != self._classes:
+        if classifier.classes != (expected := self._inside["test"].dataset.num_classes):
             raise DiffNBError(
                 f"the classifier has {classifier.classes} classes, "
-                f"but {self.data.name} has {self._classes}"
+                f"but {self.id_name} has {expected}"
             )
-        self._net = net
-        if not hasattr(self, "train"):
-            self.detector = self.plan.build(classifier, self.data)
-        else:
-            self.detector.classifier = classifier
-            self.detector.retune(self.train)
+        return classifier
+
+    def _search(self, classifier: TorchClassifier) -> Search:
+        arguments = f"--id {self.id_name} --data-root data"
+        return Search(
+            self.plan,
+            classifier,
+            Context(self.id_name, arguments, Execution(classifier.device)),
+            lambda: self._images(self._inside["train"]),
+            lambda: [self._images(side["val"]) for side in (self._inside, self._outside)],
+            self.cache,
+        )
+
+    def _adopt(self, net: nn.Module) -> None:
+        """Use `net` as it is now, fitting again if it is not the one fitted on."""
+        classifier, outputs = self._classifier(net), self.detector.classifier_outputs
+        if net is not self._net or classifier.fingerprint(outputs) != self._fitted_on:
+            self._net, self._fitted_on = net, classifier.fingerprint(outputs)
+            self.search = self._search(classifier)
+            self.detector = self.search.fitted(self._point)
 
     def postprocess(self, net: nn.Module, data: Tensor) -> tuple[Tensor, Tensor]:
         if net is not self._net:
@@ -87,18 +109,19 @@ class DiffusionPostprocessor(BasePostprocessor):
         self, net: nn.Module, data_loader: Any, progress: bool = True
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         self._adopt(net)
-        scores = Scorer(self.detector).score(self._images(data_loader), self.plan.name, progress)
+        scorer = Scorer(self.detector, self.cache)
+        scores = scorer.score(self._images(data_loader), self.plan.name, progress)
         return scores.pred, scores.conf, scores.label
 
     def predictions(self, net: nn.Module, data_loader: Any) -> tuple[np.ndarray, np.ndarray]:
         """The bare classifier's `pred`, and the labels."""
-        self._adopt(net)
-        bare = Setup.named("msp").build(self.detector.classifier, self.data)
-        scores = Scorer(bare).score(self._images(data_loader), "Accuracy")
+        bare = Setup.named("msp").build(self._classifier(net), self.search.context)
+        scores = Scorer(bare, self.cache).score(self._images(data_loader), "Accuracy")
         return scores.pred, scores.label
 
     def set_hyperparam(self, hyperparam: list[Any]) -> None:
-        self.detector.retune(self.train, **dict(zip(self.args_dict, hyperparam, strict=True)))
+        self._point = dict(zip(self.args_dict, hyperparam, strict=True))
+        self.detector = self.search.fitted(self._point)
 
     def get_hyperparam(self) -> dict[str, Any]:
         return {key: getattr(self.detector.options, key) for key in self.args_dict}

@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 
-from ..detectors.registry import postprocessor_names
-from ..errors import DiffNBError
-from ..storage import read_checkpoint
+from ..core.checkpoints import read_checkpoint
+from ..core.errors import DiffNBError
+from ..detectors.registry import is_postprocessor
 from . import training
 from .importing import import_host, without_cuda
+from .paths import typed
 
 _registered = False
 
@@ -29,13 +30,18 @@ def register(root: str | os.PathLike[str] | None = None) -> None:
     if _registered:
         return
     import_host(None if root is None else Path(root))
-    taken = importlib.import_module("openood.evaluation_api.postprocessor").postprocessors
-    names = set(postprocessor_names()) - taken.keys()
-    _register_postprocessors(names)
+    _register_postprocessors()
     _register_training()
-    _guard_pipelines(names)
+    _guard_pipelines()
+    _take_any_text()
     _adapt_evaluator()
     _registered = True
+
+
+def _is_our_postprocessor(name: str) -> bool:
+    """A name that OpenOOD has too stays its own."""
+    taken = importlib.import_module("openood.evaluation_api.postprocessor").postprocessors
+    return name in typed.aliases or (name not in taken and is_postprocessor(name))
 
 
 def _wraps(module: str, name: str) -> Callable[[Callable[..., Any]], None]:
@@ -54,23 +60,20 @@ def _wraps(module: str, name: str) -> Callable[[Callable[..., Any]], None]:
     return install
 
 
-def _register_postprocessors(names: set[str]) -> None:
+def _register_postprocessors() -> None:
     from .postprocessor import DiffusionPostprocessor
 
     @_wraps("evaluation_api.postprocessor", "get_postprocessor")
     def for_api(original: Any, config_root: str, postprocessor_name: str, id_data_name: str) -> Any:
-        if postprocessor_name not in names:
+        if not _is_our_postprocessor(postprocessor_name):
             return original(config_root, postprocessor_name, id_data_name)
-        stem = Path(config_root, "postprocessors", postprocessor_name).resolve()
-        yml, yaml = stem.with_suffix(".yml"), stem.with_suffix(".yaml")
-        return DiffusionPostprocessor(
-            postprocessor_name, id_data_name, yaml if yaml.exists() and not yml.exists() else yml
-        )
+        folder = Path(config_root, "postprocessors").resolve()
+        return DiffusionPostprocessor(postprocessor_name, id_data_name, folder)
 
     @_wraps("postprocessors.utils", "get_postprocessor")
     def for_main(original: Any, config: Any) -> Any:
         given = config.postprocessor
-        if given.name not in names:
+        if not _is_our_postprocessor(given.name):
             return original(config)
         postprocessor = DiffusionPostprocessor(given.name, config.dataset.name, given)
         given.APS_mode = postprocessor.APS_mode
@@ -96,7 +99,8 @@ def _register_training() -> None:
             return original(network_config)
         net = original(network_config(pretrained=False))
         try:
-            net.load_state_dict(read_checkpoint(Path(network_config.checkpoint)))
+            anchor = list(net.state_dict())[-1]
+            net.load_state_dict(read_checkpoint(Path(network_config.checkpoint), anchor))
         except RuntimeError as error:
             raise DiffNBError(
                 f"{network_config.checkpoint} does not fit a {network_config.name} with "
@@ -105,10 +109,11 @@ def _register_training() -> None:
         return net
 
 
-def _guard_pipelines(names: set[str]) -> None:
+def _guard_pipelines() -> None:
     def is_ours(config: Any) -> bool:
         postprocessor, trainer = config.postprocessor or {}, config.trainer or {}
-        return postprocessor.get("name") in names or trainer.get("name") == training.NAME
+        ours = _is_our_postprocessor(postprocessor.get("name") or "")
+        return ours or trainer.get("name") == training.NAME
 
     @_wraps("pipelines.utils", "get_pipeline")
     def pipeline(original: Any, config: Any) -> Any:
@@ -127,6 +132,27 @@ def _guard_pipelines(names: set[str]) -> None:
                 f"    torchrun --nproc-per-node {gpus} -m openood_diffnb eval ...   (or train)"
             )
         return original(main, gpus, num_machines, **rest)
+
+
+def _take_any_text() -> None:
+    """OpenOOD evaluates what follows a colon in an argument as a type, and splits at every `=`."""
+    from openood.utils import Config
+
+    host_parse_args = Config.parse_args
+
+    def parse_args(self: Any, cmd_args: list[str] | None = None, strict: bool = True) -> Any:
+        pending, others = list(sys.argv[1:] if cmd_args is None else cmd_args), []
+        while pending:
+            key, joined, value = (argument := pending.pop(0)).removeprefix("--").partition("=")
+            words = [argument] if joined or not pending else [argument, value := pending.pop(0)]
+            is_typed = value.rpartition(":")[2] in ("str", "int", "float", "bool")
+            if key in self and {":", "="} & set(value) and not is_typed:
+                self[key] = value
+            else:
+                others += words
+        return host_parse_args(self, others, strict)
+
+    Config.parse_args = parse_args
 
 
 def _adapt_evaluator() -> None:

@@ -7,28 +7,30 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ..decoding import to_rgb
+from ..core.errors import DiffNBError
+from ..data.decoding import to_rgb
+from ..data.images import to_pixels
 from ..deploy.fitted import FittedDetector, Verdict
 from ..detectors.diffnb import DiffNB
-from ..errors import DiffNBError
-from ..images import to_pixels
-from ..storage import atomic
 from .plots import draw_histograms, plain, show_image
 
 MAX_COMPANIONS = 6
 
 
-def _companions(fitted: FittedDetector, pixels: Tensor, pred: Tensor) -> tuple[str, list[Tensor]]:
-    """A heading, and the images that this one is compared with, their classes and confidences."""
-    detector = fitted.detector
-    if fitted.gallery:
-        rows = detector.nearest_references(pixels, MAX_COMPANIONS)[0].cpu()
-        columns = [fitted.gallery[name][rows] for name in ("pixels", "pred", "belief")]
-        return "The image, and its nearest training images", columns
+def _companions(
+    fitted: FittedDetector, pixels: Tensor, pred: Tensor
+) -> tuple[str, list[tuple[Tensor, ...]]]:
+    """A heading, and each image that this one is compared with, its class and its confidence."""
+    detector, classifier = fitted.detector, fitted.detector.classifier
+    if fitted.references:
+        rows = detector.nearest_references(pixels, MAX_COMPANIONS)[0].tolist()
+        if found := fitted.references.show(rows, fitted.crop, classifier):
+            return "The image, and its nearest training images", found
+        return "The image (its nearest training images have moved)", []
     if isinstance(detector, DiffNB):
         neighbors = detector.neighbors(pixels, pred)[0, :MAX_COMPANIONS]
-        columns = [to_pixels(neighbors), *detector.classifier.predict(neighbors)]
-        return "The image, and its diffusion neighbours", columns
+        columns = to_pixels(neighbors), *classifier.predict(neighbors)
+        return "The image, and its diffusion neighbours", list(zip(*columns, strict=True))
     return "The image", []
 
 
@@ -55,14 +57,13 @@ def _headline(verdict: Verdict) -> str:
 
 @torch.no_grad()
 def draw_explanation(fitted: FittedDetector, image: Path, rate: float, out: Path) -> None:
-    if out.resolve() == image.resolve():
-        raise DiffNBError(f"--out would overwrite the image {image}")
-    pixels = fitted.crop(to_rgb(image))[None]
+    pixels = fitted.crop(to_rgb(image))[None].to(fitted.detector.classifier.device)
     (verdict,) = fitted.score(image, rate)
-    assert verdict.conf is not None
+    if verdict.conf is None:
+        raise DiffNBError(verdict.error)
     pred, belief = fitted.detector.classifier.predict(pixels)
-    heading, columns = _companions(fitted, pixels, pred)
-    shown = [(pixels[0], pred[0], belief[0]), *zip(*columns, strict=True)]
+    heading, companions = _companions(fitted, pixels, pred)
+    shown = [(pixels[0], pred[0], belief[0]), *companions]
 
     figure = Figure((max(7, 1.4 * len(shown)), 4.6), layout="constrained")
     figure.suptitle(plain(_headline(verdict)), fontweight="bold")
@@ -78,8 +79,7 @@ def draw_explanation(fitted: FittedDetector, image: Path, rate: float, out: Path
             panel, picture, f"{name}\n{share:.0%}", "black" if label == pred[0] else "crimson"
         )
     _draw_position(bottom.subplots(), fitted, verdict.conf, rate)
-    with atomic(out) as scratch:
-        try:
-            figure.savefig(scratch, dpi=130, format=out.suffix[1:].lower() or "png")
-        except ValueError as error:
-            raise DiffNBError(f"cannot write {out}: {error}") from error
+    try:
+        figure.savefig(out, dpi=130, format=out.suffix[1:].lower() or "png")
+    except ValueError as error:
+        raise DiffNBError(f"cannot write {out.name}: {error}") from error

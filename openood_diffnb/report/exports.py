@@ -5,11 +5,8 @@ import io
 import re
 from collections.abc import Sequence
 
-import numpy as np
-
 from ..benchmark.runs import Run
-from ..benchmark.tables import summary_table
-from ..errors import DiffNBError
+from ..core.errors import DiffNBError
 
 _FAR = {"mnist": 70000, "svhn": 26032, "texture": 5640}
 OFFICIAL_SIZES = {
@@ -22,7 +19,13 @@ LEADERBOARD_COLUMNS = (
     *("Outlier_Data", "Arch", "Additional_Description"),
 )
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\^{}", "±": r"$\pm$"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}"}
+_LATEX |= {"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}"}
+
+
+def by_benchmark(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    """The runs that can stand in one table, under its caption."""
+    captions = dict.fromkeys(run.benchmark for run in runs)
+    return {caption: [run for run in runs if run.benchmark == caption] for caption in captions}
 
 
 def comparison(runs: Sequence[Run]) -> list[list[str]]:
@@ -31,7 +34,7 @@ def comparison(runs: Sequence[Run]) -> list[list[str]]:
     cells = [(group, metric) for metric in ("AUROC", "FPR@95") for group in groups]
     rows = [["Postprocessor", *map(" ".join, cells), "ACC", "Outlier data", "Extra model"]]
     for run in runs:
-        table = summary_table(run.tables)
+        table = run.summary()
         figures = [table[metric].get(group, "") for group, metric in cells]
         declared = [
             "yes" if run.facts["outlier_data"] else "no",
@@ -41,26 +44,36 @@ def comparison(runs: Sequence[Run]) -> list[list[str]]:
     return rows
 
 
-def markdown_table(rows: Sequence[Sequence[object]]) -> str:
-    def cell(text: object) -> str:
-        return re.sub(r"([\\|*`<\[&]|(?<!\w)_)", r"\\\1", " ".join(str(text).split()))
+def _as_markdown(text: object) -> str:
+    return re.sub(r"([\\|*`<\[&$~]|(?<!\w)_)", r"\\\1", " ".join(str(text).split()))
 
-    header, *body = (" | ".join(map(cell, row)) for row in rows)
+
+def markdown_table(rows: Sequence[Sequence[object]]) -> str:
+    header, *body = (" | ".join(map(_as_markdown, row)) for row in rows)
     return "".join(f"| {line} |\n" for line in (header, " | ".join(["---"] * len(rows[0])), *body))
 
 
 def markdown(runs: Sequence[Run]) -> str:
-    return markdown_table(comparison(runs))
+    return "\n".join(
+        f"Images of {_as_markdown(caption)}\n\n{markdown_table(comparison(alike))}"
+        for caption, alike in by_benchmark(runs).items()
+    )
+
+
+def _as_latex(text: str) -> str:
+    return re.sub(r"[\\~^±<>|\[&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), text)
 
 
 def latex(runs: Sequence[Run]) -> str:
-    def cell(text: str) -> str:
-        return re.sub(r"[\\~^±<>\[&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), text)
-
-    rows = comparison(runs)
-    header, *body = (" & ".join(map(cell, row)) + r" \\" for row in rows)
-    begin = rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 3)}ll}}"
-    return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
+    tables = []
+    for caption, alike in by_benchmark(runs).items():
+        rows = comparison(alike)
+        header, *body = (" & ".join(map(_as_latex, row)) + r" \\" for row in rows)
+        begin = rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 3)}ll}}"
+        title = rf"\multicolumn{{{len(rows[0])}}}{{l}}{{{_as_latex(caption)}}} \\"
+        lines = [begin, title, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", ""]
+        tables.append("\n".join(lines))
+    return "\n".join(tables)
 
 
 def leaderboard_rows(runs: Sequence[Run], training: str) -> str:
@@ -68,11 +81,14 @@ def leaderboard_rows(runs: Sequence[Run], training: str) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(LEADERBOARD_COLUMNS)
+    if len(boards := {run.id_name for run in runs}) > 1:
+        raise DiffNBError(
+            f"{' and '.join(sorted(boards))} are separate boards; export one at a time"
+        )
     for run in runs:
         _require_official(run)
         cells = (("AUROC", "nearood"), ("AUROC", "farood"), ("ACC", "nearood"))
-        values = np.array([[table[metric][row] for metric, row in cells] for table in run.tables])
-        figures = [f"{column.mean():.2f} ± {column.std():.2f}" for column in values.T]
+        figures = [run.summary()[metric][row] for metric, row in cells]
         extra, network = run.facts["extra_model"], run.facts["classifier"]
         row = [
             training,

@@ -14,10 +14,9 @@ from PIL import Image
 
 from ..benchmark.metrics import RESAMPLES, interval
 from ..benchmark.runs import Run
-from ..benchmark.tables import summary_table
-from ..errors import DiffNBError
+from ..core.errors import DiffNBError
 from . import plots
-from .exports import comparison
+from .exports import by_benchmark, comparison
 
 MISSES = 10
 MISS_PIXELS = 96
@@ -60,7 +59,7 @@ def _misses(run: Run, names: Sequence[str], sign: int) -> list[dict[str, Any]]:
 
 
 def _details(run: Run) -> dict[str, Any]:
-    table = summary_table(run.tables)
+    table = run.summary()
     bounds = ["{:.2f} to {:.2f}".format(*interval(run.auroc_draws[row])) for row in table.index]
     table.insert(2, "AUROC, 95% interval", bounds)
     table.insert(
@@ -72,7 +71,7 @@ def _details(run: Run) -> dict[str, Any]:
         "histogram": _png(plots.histogram_figure(run)),
         "misses": {
             "OOD images that looked most in-distribution": _misses(run, run.ood_names, -1),
-            "In-distribution images that looked most OOD": _misses(run, [run.id_name], 1),
+            "In-distribution images that looked most OOD": _misses(run, run.id_names, 1),
         },
     }
 
@@ -94,18 +93,24 @@ def _differences(runs: Sequence[Run]) -> list[list[str]]:
     return [["", *groups], *rows] if rows else []
 
 
+def _section(runs: Sequence[Run]) -> dict[str, Any]:
+    cost = plots.cost_figure(runs)
+    return {
+        "comparison": comparison(runs),
+        "differences": _differences(runs),
+        "roc": _png(plots.roc_figure(runs)),
+        "cost": _png(cost) if cost else None,
+        "details": [_details(run) for run in runs],
+    }
+
+
 def render_page(runs: Sequence[Run]) -> str:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
     )
-    cost = plots.cost_figure(runs)
     return environment.get_template("page.html.jinja").render(
         data_sets=", ".join(dict.fromkeys(run.id_name for run in runs)),
         resamples=RESAMPLES,
-        comparison=comparison(runs),
-        differences=_differences(runs),
-        roc=_png(plots.roc_figure(runs)),
-        cost=_png(cost) if cost else None,
-        details=[_details(run) for run in runs],
+        benchmarks={caption: _section(alike) for caption, alike in by_benchmark(runs).items()},
     )

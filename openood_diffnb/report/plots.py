@@ -15,8 +15,9 @@ ROC_GRID = np.linspace(0, 1, 401)
 
 
 def plain(text: object) -> str:
-    """Matplotlib reads what stands between dollar signs as a formula."""
-    return str(text).encode(errors="backslashreplace").decode().replace("$", r"\$")
+    """Matplotlib reads what stands between dollar signs as a formula, and hides `_labels`."""
+    safe = str(text).encode(errors="backslashreplace").decode().replace("$", r"\$")
+    return f" {safe}" if safe.startswith("_") else safe
 
 
 def panels(rows: int, columns: int, width: float = 4.2, height: float = 3.2) -> tuple[Figure, Any]:
@@ -60,7 +61,7 @@ def roc_figure(runs: Sequence[Run]) -> Figure:
     for panel, group in zip(axes.flat, groups, strict=True):
         panel.set_title(group)
         for run in (run for run in runs if group in run.groups):
-            pairs = [(s[run.id_name].conf, s[n].conf) for s in run.seeds for n in run.groups[group]]
+            pairs = [(run.id_conf(s), s[n].conf) for s in run.seeds for n in run.groups[group]]
             draw_roc(panel, pairs, run.name)
     return figure
 
@@ -69,7 +70,7 @@ def histogram_figure(run: Run) -> Figure:
     figure, axes = panels(1, 1, 5, 2.9)
     scores = run.seeds[0]
     pooled = {g: np.concatenate([scores[n].conf for n in names]) for g, names in run.groups.items()}
-    draw_histograms(axes[0, 0], {run.id_name: scores[run.id_name].conf, **pooled}, "conf")
+    draw_histograms(axes[0, 0], {run.id_name: run.id_conf(scores), **pooled}, "conf")
     return figure
 
 

@@ -1,0 +1,1 @@
+"""How well the detectors work, and the data and models that it takes to find out."""

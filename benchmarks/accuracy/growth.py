@@ -1,0 +1,66 @@
+import shutil
+from functools import partial
+from pathlib import Path
+
+import click
+
+from openood_diffnb.core.files import atomic
+from openood_diffnb.core.processes import on_main
+from openood_diffnb.denoisers.saving import Manifest
+from openood_diffnb.report.plots import panels
+from openood_diffnb.training.building import build_denoiser
+from openood_diffnb.training.folder import STATE_FILE
+from openood_diffnb.training.loop import Training
+from openood_diffnb.training.recipe import load_recipe
+
+from ..lab import Lab, experiment
+
+
+def snapshot(training: Training, folder: Path) -> None:
+    with atomic(folder) as scratch:
+        shutil.copytree(training.out, scratch, ignore=shutil.ignore_patterns(STATE_FILE, ".*"))
+
+
+@experiment(limit=1000)
+@click.option("--config", "configs", multiple=True, help="The recipe's files or names.")
+@click.option("--snapshots", type=click.IntRange(1), default=4, show_default=True)
+@click.option("--base", help="Also measure each snapshot as the guide of this denoiser.")
+@click.option("--precision", default="fp32", help="Of the measurements.")
+def main(
+    lab: Lab, configs: tuple[str, ...], snapshots: int, base: str | None, precision: str
+) -> None:
+    """Train a conditional denoiser, and follow `diffnb`'s validation AUROC as the steps double.
+
+    `--set` changes the recipe. The denoiser and its snapshots are kept under --out.
+    """
+    recipe, benchmark = load_recipe(configs, lab.assignments), lab.benchmark
+    lab.assignments = {"precision": precision}
+    dataset = benchmark.dataset
+    denoiser = build_denoiser(recipe, dataset.num_classes, dataset.image_size, [benchmark.name])
+    training = Training(denoiser, recipe, benchmark.train, benchmark.val, lab.out / "denoiser")
+    prefixes = {"alone": ""} | ({"as a guide": f"{base}+"} if base else {})
+    sets, results = lab.validation_sets, []
+    for steps in sorted({max(1, recipe.steps >> halvings) for halvings in range(snapshots)}):
+        folder = lab.out / "snapshots" / f"step{steps:08d}"
+        if not on_main(folder.exists):
+            training.run(until=steps)
+            if training.step < steps:
+                raise click.ClickException("out of time; the same command continues")
+            on_main(partial(snapshot, training, folder))
+        loss = Manifest.read(folder).card.training["validation_loss"]
+        detectors = (lab.detector("diffnb", denoiser=f"{x}{folder}") for x in prefixes.values())
+        results.append(
+            [steps * recipe.batch_size, f"{loss:.4f}", *(lab.auroc(d, sets) for d in detectors)]
+        )
+    yardsticks = {name: lab.auroc(lab.detector(name), sets) for name in ("msp", "knn")}
+    figure, axes = panels(1, 1, 5)
+    examples, _, *curves = zip(*results, strict=True)
+    for name, curve in zip(prefixes, curves, strict=True):
+        axes[0, 0].plot(examples, curve, marker="o", label=name)
+    for (name, value), style in zip(yardsticks.items(), (":", "--"), strict=True):
+        axes[0, 0].axhline(value, color="grey", ls=style, label=name)
+    axes[0, 0].set(xlabel="training examples", ylabel="validation AUROC", xscale="log")
+    axes[0, 0].legend(frameon=False)
+    header = ["Examples", "validation loss", *(f"AUROC {name}" for name in prefixes)]
+    others = [[name, "", *[value] * len(prefixes)] for name, value in yardsticks.items()]
+    lab.report([header, *results, *others], figure, sets)

@@ -1,0 +1,1 @@
+"""One interface, with adapters, checkpoint loading and architectures behind it."""

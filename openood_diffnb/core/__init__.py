@@ -1,0 +1,1 @@
+"""Errors, options, safe files, hashes, the cache, devices and processes."""

@@ -1,0 +1,65 @@
+"""How the work runs, apart from what it computes."""
+
+import ctypes
+import os
+import platform
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Literal
+
+import torch
+
+from .processes import join_processes, tell, world_size
+
+Precision = Literal["fp32", "fp16", "bf16"]
+
+
+@cache
+def pick_device() -> torch.device:
+    """CUDA, then MPS, then the CPU, unless $DIFFNB_DEVICE names one. Joins the other processes."""
+    found = torch.accelerator.current_accelerator(check_available=True)
+    device = torch.device(os.environ.get("DIFFNB_DEVICE") or found or "cpu")
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        device = join_processes(device)
+    if device.type == "cpu":
+        keep_freed_memory()
+    tell("Running on %s, %d process(es)", device, world_size())
+    return device
+
+
+def keep_freed_memory() -> None:
+    """Ask glibc to reuse freed blocks.
+
+    By default it hands each activation back to the kernel, and a pass on the CPU then spends up to
+    a quarter of its time on page faults.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 512 << 20)
+        libc.mallopt(mmap_threshold, 32 << 20)
+
+
+def fastest_precision(device: torch.device) -> Precision:
+    """The 16-bit type that the device computes in natively, if there is one."""
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+@dataclass(frozen=True)
+class Execution:
+    """`precision` and `compile` apply to denoisers. `batch_size` is an upper limit."""
+
+    device: torch.device = field(default_factory=pick_device)
+    precision: Precision = "fp32"
+    compile: bool = False
+    batch_size: int | None = None
+
+
+def autocast(device: torch.device, precision: Precision) -> AbstractContextManager[Any]:
+    """With fp32 it changes nothing, so that a training loop's mixed precision stays in force."""
+    if precision == "fp32":
+        return nullcontext()
+    return torch.autocast(device.type, {"fp16": torch.float16, "bf16": torch.bfloat16}[precision])

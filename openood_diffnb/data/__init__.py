@@ -1,0 +1,1 @@
+"""Decoding, preprocessing, image sets, folders and lists."""

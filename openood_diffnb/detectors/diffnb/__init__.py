@@ -1,0 +1,5 @@
+"""DiffNB: compare an image with its diffusion neighbours, as the classifier sees them."""
+
+from .sampled import DiffNB
+
+DETECTOR = DiffNB

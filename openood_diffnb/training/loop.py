@@ -1,0 +1,252 @@
+"""Training a denoiser, with exact resume, on one process or several."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from ..core.destinations import Destination
+from ..core.errors import DiffNBError
+from ..core.execution import autocast, fastest_precision, pick_device
+from ..core.files import prefixed, read_json, under, write_json, write_tensors, write_text
+from ..core.processes import gather, is_main, on_main, progress, rank, tell, world_size
+from ..data.images import ImageSet, save_grid
+from ..denoisers.addon import trainable
+from ..denoisers.generation import sample
+from ..denoisers.loading import read_unet, weights_digest
+from ..denoisers.saving import ADDON_FILE, CARD_FILE, Addon, Manifest, save_denoiser
+from ..denoisers.unet import UNetDenoiser
+from . import folder
+from .examples import Examples, Objective
+from .optimisation import SAVE_SECONDS, optimizer_tensors, restore_optimizer, set_learning_rate
+from .recipe import Recipe
+
+TIMED_STEPS = 3  # after the first, which may compile
+CPU_MICRO_BATCH_FACTOR = 4  # gradients accumulate over pieces of this many `max_batch`es
+
+
+class Training:
+    """Minimises the denoising error (Ho et al. 2020, Eq. 14), saving the EMA weights to `out`.
+
+    All randomness comes from the seed and the step, so a run that resumes from the saved state
+    repeats exactly what an unbroken run does.
+    """
+
+    def __init__(
+        self, denoiser: UNetDenoiser, recipe: Recipe, train: ImageSet, val: ImageSet, out: Path
+    ) -> None:
+        from diffusers.training_utils import EMAModel
+
+        self.denoiser, self.recipe, self.out = denoiser, recipe, out
+        device = pick_device()
+        with self._claimed():  # refused before the images are read
+            denoiser.to(device).speed_up(recipe.compile)
+        self.precision = (
+            fastest_precision(device) if recipe.precision == "auto" else recipe.precision
+        )
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
+        self.weights = trainable(denoiser)
+        self.optimizer = torch.optim.AdamW(
+            self.weights.values(), recipe.lr, weight_decay=recipe.weight_decay, fused=True
+        )
+        self.model: Any = Objective(denoiser)
+        if world_size() > 1:
+            self.model = DistributedDataParallel(self.model)
+        self.ema = EMAModel(self.weights.values(), decay=recipe.ema, foreach=True)
+        self.examples = Examples(train, recipe, denoiser)
+        self.validation = Examples(val.spread(recipe.validation_images), recipe, denoiser).fixed()
+        self.addon = self._describe_addon()
+        self.step = 0
+        self.history: list[dict[str, float]] = []
+        self.seconds = 0.0
+        self._announced = False
+        if on_main((out / folder.STATE_FILE).exists):
+            self._resume()
+
+    def _describe_addon(self) -> Addon | None:
+        if self.recipe.addon == "none":
+            return None
+        base = Path(self.recipe.pretrained).expanduser()
+        return Addon(
+            kind=self.recipe.addon,
+            size=self.recipe.addon_size,
+            base=str(base.resolve()) if base.exists() else self.recipe.pretrained,
+            base_weights=weights_digest(read_unet(self.recipe.pretrained)),
+        )
+
+    def _claimed(self) -> AbstractContextManager[Destination | None]:
+        """The folder, in the first process."""
+        return folder.destination(self.out) if is_main() else nullcontext()
+
+    def run(self, until: int | None = None) -> float:
+        """Train to step `until` (the recipe's last by default), or until the time budget is spent.
+
+        Returns the mean training loss of this call, or NaN if there was nothing left to do.
+        """
+        until = self.recipe.steps if until is None else until
+        budget = self.recipe.minutes * 60 or math.inf
+        losses: list[float] = []
+        start = saved = time.monotonic()
+        earlier = self.seconds
+        with self._claimed() as out, progress("Training", until, "step", initial=self.step) as bar:
+            out_of_time = False
+            while self.step < until and not out_of_time:
+                losses.append(self.train_step())
+                now = time.monotonic()
+                if len(losses) == 1:
+                    warm = now
+                elif len(losses) == 1 + TIMED_STEPS:
+                    self._announce((now - warm) / TIMED_STEPS)
+                self.seconds = earlier + now - start
+                out_of_time = gather(now - start > budget)[0]
+                if out and self.step % self.recipe.validate_every == 0 and self.step < until:
+                    self._publish(out)
+                if out and now - saved > SAVE_SECONDS:
+                    self._save_state(out)
+                    saved = time.monotonic()
+                bar.set_postfix(loss=f"{losses[-1]:.4f}", refresh=False)
+                bar.update()
+            if out:
+                self._publish(out)
+        return sum(losses) / len(losses) if losses else math.nan
+
+    def _announce(self, step_seconds: float) -> None:
+        if not self._announced:
+            left = self.recipe.steps - self.step
+            expected = timedelta(seconds=round(left * step_seconds))
+            tell("Expected time for the remaining %d steps: %s", left, expected)
+        self._announced = True
+
+    def train_step(self) -> float:
+        recipe = self.recipe
+        if recipe.batch_size < world_size():
+            raise DiffNBError(f"batch_size must be at least the {world_size()} processes")
+        self.denoiser.train()
+        torch.manual_seed(hash((recipe.seed, self.step, rank())) % 2**32)  # for dropout
+        batch = self.examples.batch(self.step)[rank() :: world_size()]
+        size = self.denoiser.max_batch * (
+            CPU_MICRO_BATCH_FACTOR if self.denoiser.device.type == "cpu" else 1
+        )
+        total = 0.0
+        for first in range(0, len(batch), size):
+            last = first + size >= len(batch)
+            with nullcontext() if last or world_size() == 1 else self.model.no_sync():
+                with autocast(self.denoiser.device, self.precision):
+                    errors, losses = self.model(batch[first : first + size])
+                # Gradients are averaged over processes, whose shares may differ in size.
+                self.scaler.scale(losses.sum() * world_size() / recipe.batch_size).backward()
+            total += errors.sum().item()
+        if not math.isfinite(total):
+            raise DiffNBError(f"the loss is not finite at step {self.step}; try a lower lr")
+        self.scaler.unscale_(self.optimizer)
+        torch.nn.utils.clip_grad_norm_(self.weights.values(), recipe.clip)
+        cosine_steps = recipe.steps if recipe.cosine else None
+        set_learning_rate(self.optimizer, recipe.lr, self.step, recipe.warmup, cosine_steps)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        self.ema.step(self.weights.values())
+        self.step += 1
+        return total / len(batch)
+
+    @contextmanager
+    def _averaged(self) -> Iterator[None]:
+        self.ema.store(self.weights.values())
+        self.ema.copy_to(self.weights.values())
+        self.denoiser.eval()
+        try:
+            # These few passes are not worth compiling anew.
+            eager = (
+                torch.compiler.set_stance("force_eager") if self.recipe.compile else nullcontext()
+            )
+            with torch.no_grad(), eager:
+                yield
+        finally:
+            self.ema.restore(self.weights.values())
+
+    def _publish(self, out: Destination) -> None:
+        """Validate the EMA weights, and write them, the state, some samples and the log."""
+        with self._averaged():
+            loss = Objective(self.denoiser).mean_error(self.validation)
+        earlier = [row for row in self.history if row["step"] < self.step]
+        self.history = [*earlier, {"step": self.step, "validation_loss": loss}]
+        tell("Step %d: validation loss %.5f", self.step, loss)
+        self._save_state(out)
+        best = all(loss <= row["validation_loss"] for row in earlier)
+        with self._averaged(), out.writing(keep_earlier=True) as scratch:
+            if best or not self.recipe.keep_best or not (self.out / CARD_FILE).exists():
+                self._save_denoiser(scratch, loss)
+            else:
+                self._note_progress(scratch)
+            if count := self.recipe.grid_images:
+                classes = range(self.denoiser.card.classes or 0)
+                grid = sample(self.denoiser, count, classes, steps=20)
+                save_grid(grid, scratch / folder.SAMPLES / f"step{self.step:07d}.png", columns=8)
+            rows = (f"{row['step']},{row['validation_loss']:.6f}\n" for row in self.history)
+            write_text(scratch / folder.LOG_FILE, "step,validation_loss\n" + "".join(rows))
+
+    def _save_denoiser(self, scratch: Path, validation_loss: float) -> None:
+        facts = {
+            "recipe": self.recipe.model_dump(),
+            "steps": self.step,
+            "reached": self.step,
+            "seconds": round(self.seconds),
+            "images": len(self.examples.pixels),
+            "validation_loss": validation_loss,
+        }
+        self.denoiser.card = self.denoiser.card.replace(training=facts)
+        if self.addon is None:
+            save_denoiser(self.denoiser, scratch)
+        else:
+            write_tensors(scratch / ADDON_FILE, {k: v.half() for k, v in self.weights.items()})
+            Manifest(card=self.denoiser.card, addon=self.addon).write(scratch)
+
+    def _note_progress(self, scratch: Path) -> None:
+        """Keep the saved weights, which are better, but record how far the run has come."""
+        manifest = read_json(self.out / CARD_FILE)
+        manifest["card"]["training"] |= {"recipe": self.recipe.model_dump(), "reached": self.step}
+        write_json(scratch / CARD_FILE, manifest)
+
+    def _save_state(self, out: Destination) -> None:
+        notes = {
+            "format": folder.STATE_FORMAT,
+            "recipe": self.recipe.identity(),
+            "data": self.examples.fingerprint,
+            "step": self.step,
+            "steps": self.recipe.steps,
+            "seconds": self.seconds,
+            "history": self.history,
+            "scaler": self.scaler.state_dict(),
+        }
+        tensors = {
+            **prefixed("weights", self.weights),
+            **prefixed("ema", dict(zip(self.weights, self.ema.shadow_params, strict=True))),
+            **prefixed("optimizer", optimizer_tensors(self.optimizer)),
+        }
+        with out.writing(keep_earlier=True) as scratch:
+            write_tensors(scratch / folder.STATE_FILE, tensors, notes)
+
+    def _resume(self) -> None:
+        tensors, notes = on_main(lambda: folder.read_state(self.out))
+        wanted = self.recipe.identity()
+        changed = [f"{k}={v}" for k, v in notes["recipe"].items() if wanted[k] != v]
+        if changed or notes["data"] != self.examples.fingerprint:
+            raise DiffNBError(
+                f"{self.out} was trained with {', '.join(changed) or 'other images'}; use the "
+                "same to continue it, or another --out"
+            )
+        self.step, self.seconds, self.history = notes["step"], notes["seconds"], notes["history"]
+        self.denoiser.load_state_dict(under("weights", tensors), strict=False)
+        for name, average in zip(self.weights, self.ema.shadow_params, strict=True):
+            average.copy_(tensors[f"ema.{name}"])
+        self.ema.optimization_step = self.step
+        restore_optimizer(self.optimizer, under("optimizer", tensors))
+        if notes["scaler"]:
+            self.scaler.load_state_dict(notes["scaler"])
+        tell("Resuming from step %d", self.step)

@@ -1,0 +1,56 @@
+"""Starting a training run, or continuing the one in its folder."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..core.execution import pick_device
+from ..data.decoding import Crop
+from ..data.folders import read_folder
+from ..data.images import ImageSet
+from .building import build_denoiser
+from .folder import earlier_settings
+from .loop import Training
+from .recipe import Recipe, cpu_settings, load_recipe
+
+VALIDATION_SHARE = 20  # one image in this many of a plain folder is held out
+
+
+def choose_recipe(
+    configs: Sequence[str], overrides: Mapping[str, Any], size: int | None, images: int, out: Path
+) -> Recipe:
+    """If the user describes no network, that of the run in `out`, or one to suit the device."""
+    suited = None if pick_device().type == "cuda" else cpu_settings(size, images)
+    return load_recipe(configs, overrides, earlier_settings(out) or suited)
+
+
+def train_denoiser(
+    recipe: Recipe,
+    train: ImageSet,
+    val: ImageSet,
+    classes: int,
+    size: int | None,
+    out: Path,
+    seen: Sequence[str] = (),
+) -> Training:
+    """Train a denoiser into `out`, or continue the run that is there."""
+    training = Training(build_denoiser(recipe, classes, size, seen), recipe, train, val, out)
+    training.run()
+    return training
+
+
+def train_on_folder(
+    folder: Path, configs: Sequence[str], overrides: Mapping[str, Any], out: Path
+) -> Training:
+    images, names = read_folder(folder, Crop(1, 1))
+    recipe = choose_recipe(configs, overrides, None, len(images), out)
+    if recipe.conditional:
+        images.require_labels()
+    denoiser = build_denoiser(recipe, len(names), None)
+    images = images.cropped(Crop(denoiser.shape[1], denoiser.shape[1]))
+    count = min(recipe.validation_images, max(1, len(images) // VALIDATION_SHARE))
+    held = set(images.spread_rows(count))
+    kept = images.select(row for row in range(len(images)) if row not in held)
+    training = Training(denoiser, recipe, kept, images.select(sorted(held)), out)
+    training.run()
+    return training
