@@ -12,7 +12,7 @@ from openood_diffnb.cli.selection import as_postprocessor, choose_setups
 from openood_diffnb.core.options import parse_assignments
 from openood_diffnb.detectors.registry import Setup, is_postprocessor
 
-from .lab import Lab
+from .lab import CONTROLS, Lab
 
 PAPER_BASELINES = ("odin", "ebo", "react", "mls", "vim", "openood.knn")
 UNCONDITIONAL = (
@@ -24,7 +24,7 @@ UNCONDITIONAL = (
 def setup_of(lab: Lab, row: str) -> Setup:
     """A row is a postprocessor's name, and any changes to it: `diffnb denoiser=cifar10-pair`."""
     name, *changes = row.split()
-    if is_postprocessor(name):
+    if name in CONTROLS or is_postprocessor(name):
         setup = lab.setup(name, **parse_assignments(changes))
     else:
         (setup,) = choose_setups([name], [], parse_assignments(changes))

@@ -39,6 +39,7 @@ from openood_diffnb.report.exports import markdown_table
 from .record import record
 
 PUBLIC_CIFAR10 = "google/ddpm-cifar10-32"
+CONTROLS = {"lead": "benchmarks.accuracy.lead:Lead"}
 Rows = Sequence[Sequence[object]]
 
 
@@ -97,7 +98,7 @@ class Lab:
 
     def setup(self, name: str, /, **options: Any) -> Setup:
         """The defaults, then whichever of `--denoiser` and `--set` apply, then `options`."""
-        setup = Setup.named(name)
+        setup = Setup.named(CONTROLS.get(name, name))
         given = {"denoiser": self.denoiser_source or "auto", **self.assignments}
         return setup.assigned({k: v for k, v in given.items() if k in setup.args} | options)
 

@@ -29,6 +29,13 @@ TRAIN = ImageSet.from_pixels(PIXELS[:24], [0, 1] * 12)
 RECIPE = {"widths": [8], "batch_size": 4, "grid_images": 0, "cosine": False}
 
 
+def assert_verdicts(detector, expected):
+    """Rounding can move a p-value by one place, where a score ties with a calibration image's."""
+    for verdict, (pred, conf, p_value) in zip(detector.score(PIXELS[-4:]), expected, strict=True):
+        assert (verdict.pred, verdict.conf) == (pred, pytest.approx(conf, rel=2e-4, abs=2e-5))
+        assert verdict.p_value == pytest.approx(p_value, abs=1.01 / (len(detector.calibration) + 1))
+
+
 def test_a_denoiser_opens():
     denoiser = openood_diffnb.load_denoiser(STORED / "denoiser")
     assert denoiser(denoiser.encode(PIXELS[:1]), 100).sum().item() == pytest.approx(
@@ -48,9 +55,10 @@ def test_training_continues(tmp_path):
     assert [row["step"] for row in run.history] == [2, 3]
 
 
-def test_a_run_still_makes_a_report():
-    run = Run(STORED / "run")
-    assert f"{run.mean['AUROC']['nearood']:.2f}" in (STORED / "run/ood.csv").read_text()
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_run_still_makes_a_report(version):
+    run = Run(STORED.with_name(version) / "run")
+    assert f"{run.mean['AUROC']['nearood']:.2f}" in (run.folder / "ood.csv").read_text()
     assert "digits6to9" in render_page([run])
 
 
@@ -59,8 +67,7 @@ def test_a_detector_gives_the_verdicts_that_it_gave_also_when_saved_again(folder
     copy = shutil.copytree(STORED / folder, tmp_path / "detector")
     for _ in range(2):
         detector = openood_diffnb.load(copy)
-        verdicts = [[v.pred, v.conf, v.p_value] for v in detector.score(PIXELS[-4:])]
-        np.testing.assert_allclose(verdicts, RECORDED["verdicts"][folder], rtol=2e-4, atol=2e-5)
+        assert_verdicts(detector, RECORDED["verdicts"][folder])
         detector.save(copy)
     assert not (copy / "denoiser").exists()
 
@@ -87,3 +94,18 @@ def test_a_run_can_be_repeated_over_one_of_format_1(diffnb, eval_arguments, tmp_
     shutil.copytree(STORED / "run", tmp_path / "msp")
     diffnb(*eval_arguments, "--postprocessor=msp", "--out", tmp_path)
     assert Run(tmp_path / "msp").facts["format"] == 2
+
+
+LATER = STORED.with_name("v2")
+LATER_VERDICTS = json.loads((LATER / "verdicts.json").read_text())
+
+
+@pytest.mark.parametrize("folder", LATER_VERDICTS)
+def test_a_detector_of_format_2_gives_the_verdicts_that_it_gave(folder):
+    assert_verdicts(openood_diffnb.load(LATER / folder), LATER_VERDICTS[folder])
+
+
+def test_training_of_format_2_continues(tmp_path):
+    folder = shutil.copytree(LATER / "denoiser", tmp_path / "denoiser")
+    run = train_denoiser(load_recipe(["guide"], {**RECIPE, "steps": 3}), TRAIN, TRAIN, 2, 4, folder)
+    assert [row["step"] for row in run.history] == [2, 3]

@@ -31,7 +31,8 @@ def main(
 ) -> None:
     """Train a conditional denoiser, and follow `diffnb`'s validation AUROC as the steps double.
 
-    `--set` changes the recipe. The denoiser and its snapshots are kept under --out.
+    The score is without the lead, so that it shows the denoiser. `--set` changes the recipe. The
+    denoiser and its snapshots are kept under --out.
     """
     recipe, benchmark = load_recipe(configs, lab.assignments), lab.benchmark
     lab.assignments = {"precision": precision}
@@ -48,19 +49,19 @@ def main(
                 raise click.ClickException("out of time; the same command continues")
             on_main(partial(snapshot, training, folder))
         loss = Manifest.read(folder).card.training["validation_loss"]
-        detectors = (lab.detector("diffnb", denoiser=f"{x}{folder}") for x in prefixes.values())
+        detectors = (
+            lab.detector("diffnb", denoiser=f"{x}{folder}", lead_power=0) for x in prefixes.values()
+        )
         results.append(
             [steps * recipe.batch_size, f"{loss:.4f}", *(lab.auroc(d, sets) for d in detectors)]
         )
-    yardsticks = {name: lab.auroc(lab.detector(name), sets) for name in ("msp", "knn")}
+    msp = lab.auroc(lab.detector("msp"), sets)
     figure, axes = panels(1, 1, 5)
     examples, _, *curves = zip(*results, strict=True)
     for name, curve in zip(prefixes, curves, strict=True):
         axes[0, 0].plot(examples, curve, marker="o", label=name)
-    for (name, value), style in zip(yardsticks.items(), (":", "--"), strict=True):
-        axes[0, 0].axhline(value, color="grey", ls=style, label=name)
+    axes[0, 0].axhline(msp, color="grey", ls=":", label="msp")
     axes[0, 0].set(xlabel="training examples", ylabel="validation AUROC", xscale="log")
     axes[0, 0].legend(frameon=False)
     header = ["Examples", "validation loss", *(f"AUROC {name}" for name in prefixes)]
-    others = [[name, "", *[value] * len(prefixes)] for name, value in yardsticks.items()]
-    lab.report([header, *results, *others], figure, sets)
+    lab.report([header, *results, ["msp", "", *[msp] * len(prefixes)]], figure, sets)

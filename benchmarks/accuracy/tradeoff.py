@@ -56,5 +56,5 @@ def main(lab: Lab, settings: tuple[str, ...]) -> None:
         with counting_passes(detector.denoiser) as batches:
             detector(lab.benchmark.val.read([0]))
         rows.append([setting, sum(batches), kept_share(lab, detector), *values])
-    rows += [[name, 0, "", *[lab.auroc(lab.detector(name), sets)] * 2] for name in ("msp", "knn")]
+    rows += [[name, 0, "", *[lab.auroc(lab.detector(name), sets)] * 2] for name in ("lead", "msp")]
     lab.report(rows, sets=sets)

@@ -7,22 +7,22 @@ postprocessor:
     neighborhood: conditional
     repeats: auto
     # The score
-    space: feature
-    power: 0.5
+    space: auto
+    power: auto
     normalize: true
-    distance: l2
+    distance: auto
     closest: auto
-    lead_power: 0.5
+    lead_power: auto
     # The exact denoiser
     lookup: true
     components: 48
     bank_images: 50000
     # Drawing neighbours with a sampler
     timestep: 300
-    steps: 2
+    steps: 4
     sampler: ddim
     spacing: uniform
-    guidance: 2.0
+    guidance: 8.0
     guided_share: 1.0
     clip: true
     antithetic: true
@@ -33,4 +33,4 @@ postprocessor:
     seed: 0
   postprocessor_sweep:
     power_list: [0.5, 1.0]
-    lead_power_list: [0.0, 0.5, 1.0]
+    lead_power_list: [0.0, 0.5, 1.0, 2.0]

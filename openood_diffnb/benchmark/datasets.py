@@ -119,10 +119,8 @@ class Benchmark:
         return sets
 
     @property
-    def ood_sources(self) -> set[str]:
-        """The data sets that are OOD here: the sets' names, and their images' top folders."""
-        names = [name for names in self.groups.values() for name in names]
-        return {*names, *(x.partition("/")[0] for n in names for x in self.test_sets[n].names)}
+    def ood_sets(self) -> dict[str, ImageSet]:
+        return {name: self.test_sets[name] for names in self.groups.values() for name in names}
 
 
 def describes_data(config: Mapping[str, Any]) -> bool:

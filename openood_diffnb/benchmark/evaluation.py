@@ -18,6 +18,7 @@ from ..detectors.base import Context
 from ..detectors.registry import Setup
 from ..detectors.scoring import Scorer, model_hashes
 from .datasets import Benchmark
+from .declarations import declare
 from .runs import Run, SeedResult, run_destination, write_run
 from .search import Search
 
@@ -68,13 +69,9 @@ class DetectorJob:
         search, start = self.search, time.perf_counter()
         detector, tried = search.run()
         fit_seconds = time.perf_counter() - start
-        declared, execution = detector.declarations(), detector.context.execution
+        declared, execution = declare(detector, self.benchmark.ood_sets), detector.context.execution
         if declared["extra_model"]:
             tell("%s uses: %s", search.setup.name, declared["extra_model"])
-        seen = {name for network in detector.networks().values() for name in network.card.seen}
-        if leaked := seen & self.benchmark.ood_sources:
-            declared["outlier_data"] = True
-            tell("Marked as using outlier data: the denoiser has seen %s", ", ".join(leaked))
         scorer = Scorer(detector, search.cache)
         scores = {
             name: scorer.score(images, f"{search.setup.name} {name}")

@@ -1,6 +1,7 @@
 """A classifier as an ONNX graph, which loads anywhere without its code and without pickles."""
 
 import logging
+import os
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from .network import TorchClassifier
 
 class OnnxClassifier(Classifier):
     def __init__(self, graph: bytes, size: int, device: torch.device) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         self.graph, self.size, self.device = graph, size, device

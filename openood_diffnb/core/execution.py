@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import tempfile
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
@@ -18,6 +19,7 @@ Precision = Literal["fp32", "fp16", "bf16"]
 @cache
 def pick_device() -> torch.device:
     """CUDA, then MPS, then the CPU, unless $DIFFNB_DEVICE names one. Joins the other processes."""
+    _allow_read_only_disks()
     found = torch.accelerator.current_accelerator(check_available=True)
     device = torch.device(os.environ.get("DIFFNB_DEVICE") or found or "cpu")
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
@@ -26,6 +28,14 @@ def pick_device() -> torch.device:
         keep_freed_memory()
     tell("Running on %s, %d process(es)", device, world_size())
     return device
+
+
+def _allow_read_only_disks() -> None:
+    """Importing diffusers makes PyTorch create a folder for compiled code, unless one exists."""
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", os.sep)
 
 
 def keep_freed_memory() -> None:

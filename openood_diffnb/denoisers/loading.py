@@ -101,7 +101,7 @@ def _download(name: str, revision: str | None) -> Path:
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or Path(name).parent.is_dir():
         raise DiffNBError(
             f"the denoiser {name} is neither a folder, a file nor a hub name "
-            + suggestion(name, [EXACT, *catalogue()])
+            + suggestion(name, ["auto", EXACT, *catalogue()])
         )
 
     def fetch(*patterns: str) -> Path:

@@ -9,6 +9,7 @@ import numpy as np
 from openood.postprocessors import BasePostprocessor
 from torch import Tensor, nn
 
+from ..benchmark.declarations import declare
 from ..benchmark.search import Search, best_point
 from ..classifiers.network import TorchClassifier
 from ..core.cache import Cache
@@ -56,15 +57,16 @@ class DiffusionPostprocessor(BasePostprocessor):
         self._inside, self._outside = id_loader_dict, ood_loader_dict
         self.preprocessing = Preprocessing(id_loader_dict["test"].dataset.transform_image)
         groups = [ood_loader_dict.get(key, {}) for key in ("near", "far", "nearood", "farood")]
-        for loader in (id_loader_dict["test"], *(x for group in groups for x in group.values())):
-            self._images(loader)  # a missing image must not surface after hours of work
+        # Every list is read now: a missing image must not surface after hours of work.
+        self._images(id_loader_dict["test"])
+        ood_sets = {name: self._images(x) for group in groups for name, x in group.items()}
         self.search, self._net = self._search(self._classifier(net)), net
         # Searching now spares main.py a pass over the ID test set with options that then change.
         # OpenOOD's own search finds these scores stored.
         self.detector, tried = self.search.run()
         self._fitted_on = self.detector.outputs.fingerprint
         self._point = best_point(self.plan.name, tried, self.search.validation) if tried else {}
-        if extra := self.detector.declarations()["extra_model"]:
+        if extra := declare(self.detector, ood_sets)["extra_model"]:
             print(f"{self.plan.name} uses: {extra}", flush=True)  # OpenOOD logs what is printed
 
     def _images(self, loader: Any) -> ImageSet:

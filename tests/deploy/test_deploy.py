@@ -311,3 +311,10 @@ def test_one_bad_image_does_not_cost_the_batch(saved, folders):
     whole = (folders / "new/0.png").read_bytes()
     verdicts = openood_diffnb.load(saved).score([Image.open(io.BytesIO(whole[:70])), whole])
     assert [(v.conf is None, v.error is None) for v in verdicts] == [(True, False), (False, True)]
+
+
+def test_a_detector_loads_without_a_temporary_folder(python, saved, folders, monkeypatch):
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
+    code = "import sys, tempfile, openood_diffnb; tempfile._candidate_tempdir_list = list; "
+    code += "print(openood_diffnb.load(sys.argv[1]).score(sys.argv[2]))"
+    assert "is_ood=True" in python("-c", code, saved, folders / "new/0.png")

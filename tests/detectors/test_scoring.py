@@ -58,7 +58,7 @@ def test_features_that_change_while_the_logits_do_not_are_fresh(
     ("name", "options", "change"),
     [
         ("diffknn", {"probe_images": 30}, {"K": 3}),
-        ("diffnb", {"steps": 1}, {"space": "logits"}),
+        ("diffnb", {"steps": 1}, {"space": "feature"}),
         ("condrecon", {"trials": 1}, {"score": "min"}),
     ],
 )

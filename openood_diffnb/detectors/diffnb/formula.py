@@ -15,7 +15,7 @@ def outputs_for(options: DiffNBOptions) -> tuple[str, ...]:
 def place(values: Tensor, options: DiffNBOptions) -> Tensor:
     """f: each value to the `power`, keeping its sign, and then the vector to unit length."""
     if options.power != 1:
-        values = values.abs().pow(options.power).copysign(values)
+        values = values.abs().pow(float(options.power)).copysign(values)
     return F.normalize(values, dim=-1) if options.normalize else values
 
 
@@ -32,4 +32,4 @@ def confidence(apart: Tensor, counts: Tensor, logits: Tensor, options: DiffNBOpt
     """
     counted = torch.arange(apart.shape[1], device=apart.device) < counts[:, None]
     mean = apart.sort(1).values.where(counted, 0).sum(1) / counts
-    return -mean / logit_lead(logits).clamp_min(1e-3) ** options.lead_power
+    return -mean / logit_lead(logits).clamp_min(1e-3) ** float(options.lead_power)

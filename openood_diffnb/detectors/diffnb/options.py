@@ -9,9 +9,17 @@ from ...diffusion.schedule import Spacing
 from ..with_denoiser import BankOptions, Seeded
 
 Auto = Literal["auto"]
-# Each was chosen on validation images; docs/postprocessors.md has the figures.
-LOOKUP_DEFAULTS: dict[str, Any] = {"repeats": 64, "closest": 8}
-SAMPLING_DEFAULTS: dict[str, Any] = {"repeats": 2, "closest": 0}
+# What `auto` means for neighbours that are looked up, and for those that a sampler draws. Both
+# were chosen on validation images.
+_AUTO = {
+    "repeats": (64, 2),
+    "space": ("feature", "logits"),
+    "power": (0.5, 1),
+    "distance": ("l2", "l1"),
+    "closest": (8, 0),
+    "lead_power": (0.5, 2),
+}
+LOOKUP_DEFAULTS, SAMPLING_DEFAULTS = ({k: v[side] for k, v in _AUTO.items()} for side in (0, 1))
 
 
 class Sampling(Seeded):
@@ -37,12 +45,12 @@ class Sampling(Seeded):
 
 
 class DiffNBOptions(Sampling, BankOptions):
-    space: str = Field(pattern=r"^(image|logits|feature\d*)$")
-    power: float = Field(gt=0, le=4)
+    space: str = Field(pattern=r"^(auto|image|logits|feature\d*)$")
+    power: Annotated[float, Field(gt=0, le=4)] | Auto
     normalize: bool
-    distance: Literal["l1", "l2"]
+    distance: Literal["l1", "l2", "auto"]
     closest: Annotated[int, Field(ge=0, le=256)] | Auto
-    lead_power: float = Field(ge=0, le=10)
+    lead_power: Annotated[float, Field(ge=0, le=10)] | Auto
     lookup: bool
     components: int = Field(ge=1, le=768)
 
