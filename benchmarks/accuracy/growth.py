@@ -16,6 +16,10 @@ from openood_diffnb.training.recipe import load_recipe
 from ..lab import Lab, experiment
 
 
+# Without the lead, the score shows the denoiser and not the classifier.
+SETTINGS = {"steps": 4, "repeats": 2, "guidance": 8, "lead_power": 0}
+
+
 def snapshot(training: Training, folder: Path) -> None:
     with atomic(folder) as scratch:
         shutil.copytree(training.out, scratch, ignore=shutil.ignore_patterns(STATE_FILE, ".*"))
@@ -31,8 +35,7 @@ def main(
 ) -> None:
     """Train a conditional denoiser, and follow `diffnb`'s validation AUROC as the steps double.
 
-    The score is without the lead, so that it shows the denoiser. `--set` changes the recipe. The
-    denoiser and its snapshots are kept under --out.
+    `--set` changes the recipe. The denoiser and its snapshots are kept under --out.
     """
     recipe, benchmark = load_recipe(configs, lab.assignments), lab.benchmark
     lab.assignments = {"precision": precision}
@@ -50,7 +53,7 @@ def main(
             on_main(partial(snapshot, training, folder))
         loss = Manifest.read(folder).card.training["validation_loss"]
         detectors = (
-            lab.detector("diffnb", denoiser=f"{x}{folder}", lead_power=0) for x in prefixes.values()
+            lab.detector("diffnb", denoiser=f"{x}{folder}", **SETTINGS) for x in prefixes.values()
         )
         results.append(
             [steps * recipe.batch_size, f"{loss:.4f}", *(lab.auroc(d, sets) for d in detectors)]
