@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from openood_diffnb.report.exports import markdown_table
+from openood_diffnb.report.markdown import markdown_table
 
 from .record import read_table, sources
 

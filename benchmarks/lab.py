@@ -18,10 +18,11 @@ from matplotlib.figure import Figure
 
 from openood_diffnb import DiffNBError, load_denoiser
 from openood_diffnb.benchmark.datasets import Benchmark, load_benchmark
-from openood_diffnb.benchmark.evaluation import wrap_network
+from openood_diffnb.benchmark.evaluation import suited_to, wrap_model
 from openood_diffnb.benchmark.metrics import auroc
 from openood_diffnb.benchmark.sections import ListFile
-from openood_diffnb.classifiers.loading import load_network
+from openood_diffnb.classifiers.loading import load_model
+from openood_diffnb.classifiers.models import Model
 from openood_diffnb.classifiers.network import TorchClassifier
 from openood_diffnb.cli.common import FOLDER, data_root_option, id_option, set_option
 from openood_diffnb.core.cache import Cache
@@ -34,7 +35,7 @@ from openood_diffnb.denoisers.base import Denoiser
 from openood_diffnb.detectors.base import Context, Detector
 from openood_diffnb.detectors.registry import Setup
 from openood_diffnb.detectors.scoring import Scorer, fit
-from openood_diffnb.report.exports import markdown_table
+from openood_diffnb.report.markdown import markdown_table
 
 from .record import record
 
@@ -81,8 +82,14 @@ class Lab:
         return self.classifier_spec
 
     @cached_property
+    def model(self) -> Model:
+        return load_model(self.spec)
+
+    @cached_property
     def classifier(self) -> TorchClassifier:
-        return wrap_network(load_network(self.spec), self.benchmark)
+        found = wrap_model(self.model, suited_to(self.benchmark, {"": self.model}))
+        assert isinstance(found, TorchClassifier)
+        return found
 
     @cached_property
     def denoiser(self) -> Denoiser:

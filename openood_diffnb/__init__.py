@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .deploy.fitting import fit
     from .detectors.base import Detector
     from .host.registration import register
+    from .runner.evaluating import evaluate
 
 __version__ = "0.2.0"
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "FittedDetector",
     "Options",
     "Verdict",
+    "evaluate",
     "fit",
     "interpolate",
     "load",
@@ -36,6 +38,7 @@ _HOMES = {
     "Detector": ".detectors.base",
     "Options": ".core.options",
     **dict.fromkeys(("FittedDetector", "Verdict", "load"), ".deploy.fitted"),
+    "evaluate": ".runner.evaluating",
     "fit": ".deploy.fitting",
     **dict.fromkeys(("interpolate", "sample"), ".denoisers.generation"),
     "load_denoiser": ".denoisers.loading",

@@ -12,7 +12,7 @@ from PIL import Image
 
 from openood_diffnb.benchmark.datasets import load_benchmark
 from openood_diffnb.benchmark.digits import write_digits
-from openood_diffnb.classifiers.loading import load_network
+from openood_diffnb.classifiers.loading import load_model
 from openood_diffnb.classifiers.network import TorchClassifier
 from openood_diffnb.cli.main import main
 from openood_diffnb.core.cache import Cache
@@ -73,7 +73,7 @@ def checkpoint(benchmark, tmp_path_factory):
 
 @pytest.fixture
 def classifier(checkpoint, benchmark):
-    return TorchClassifier(load_network(str(checkpoint)), benchmark.normalization, 8)
+    return TorchClassifier(load_model(str(checkpoint)).net, benchmark.normalization, 8)
 
 
 @pytest.fixture(scope="session")

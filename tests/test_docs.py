@@ -48,10 +48,10 @@ SHORTER = {
 }
 MODEL = """
 from torch import nn
-from openood_diffnb.classifiers.loading import load_network
+from openood_diffnb.classifiers.loading import load_model
 
 def build():
-    return nn.Sequential(nn.AdaptiveAvgPool2d(8), load_network({!r}))
+    return nn.Sequential(nn.AdaptiveAvgPool2d(8), load_model({!r}).net)
 """
 
 

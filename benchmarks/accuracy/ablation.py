@@ -5,12 +5,12 @@ import numpy as np
 
 from openood_diffnb.benchmark.metrics import auroc, bootstrap_auroc, interval
 from openood_diffnb.detectors.base import Detector
-from openood_diffnb.detectors.diffknn import DiffKNN
+from openood_diffnb.detectors.diffknn.with_unet import UNetDiffKNN
 from openood_diffnb.detectors.scoring import fit
 from openood_diffnb.report.plots import panels
 
 from ..lab import Lab, experiment
-from .controls import ClassifierMaps, PixelMaps, PixelTraining, with_activations
+from .controls import PixelMaps, PixelTraining, with_activations
 
 PARTS: dict[str, dict[str, Any]] = {
     "no agreement term": {"agreement_weight": 0},
@@ -43,18 +43,15 @@ def main(lab: Lab, control_seconds: float) -> None:
         means["validation"] = lab.auroc(detector, lab.validation_sets)
         return means, bootstrap_auroc(inside, outside, groups)
 
-    assert isinstance(full, DiffKNN)
+    assert isinstance(full, UNetDiffKNN)
     results = {"diffknn": measure(full)}
     results |= {name: measure(lab.detector("diffknn", **part)) for name, part in PARTS.items()}
     training = PixelTraining(list(full.options.views), control_seconds, cache=lab.cache)
-    controls = {
-        "control: classifier's activations": ClassifierMaps(full.outputs),
-        "control: network on pixels": PixelMaps(training(full.reference_images(benchmark.train))),
-    }
-    for name, activations in controls.items():
-        results[name] = measure(
-            fit(with_activations(full, activations), benchmark.train, lab.cache)
-        )
+    own = lab.detector("diffknn", opinion="maps", denoiser="auto")
+    results["control: classifier's activations"] = measure(own)
+    pixels = PixelMaps(training(full.reference_images(benchmark.train)))
+    control = fit(with_activations(full, pixels), benchmark.train, lab.cache)
+    results["control: network on pixels"] = measure(control)
     results["knn"] = measure(lab.detector("knn"))
 
     base_means, base_draws = results["diffknn"]

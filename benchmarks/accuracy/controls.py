@@ -1,4 +1,4 @@
-"""`diffknn` with something other than a denoiser behind its second opinion."""
+"""`diffknn` with a network trained on pixels in the denoiser's place."""
 
 import time
 from dataclasses import dataclass, replace
@@ -8,13 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from openood_diffnb.classifiers.base import Outputs
-from openood_diffnb.classifiers.network import TorchClassifier
+from openood_diffnb.classifiers.maps import channel_statistics
 from openood_diffnb.core.files import Tensors
 from openood_diffnb.data.images import ImageSet
-from openood_diffnb.detectors.diffknn import DiffKNN
-from openood_diffnb.detectors.diffknn.activations import channel_statistics
 from openood_diffnb.detectors.diffknn.views import chosen_views
+from openood_diffnb.detectors.diffknn.with_unet import UNetDiffKNN
 from openood_diffnb.detectors.stages import ImageStage, SetStage
 from openood_diffnb.training.classifier import shift_and_flip
 from openood_diffnb.training.optimisation import set_learning_rate
@@ -23,36 +21,13 @@ PIXEL_BATCH = 128
 PIXEL_LAYERS = ((3, 32, 1), (32, 64, 2), (64, 64, 1), (64, 128, 2), (128, 128, 1), (128, 256, 2))
 
 
-def with_activations(detector: DiffKNN, activations: Any) -> DiffKNN:
-    class Control(DiffKNN):
+def with_activations(detector: UNetDiffKNN, activations: Any) -> UNetDiffKNN:
+    class Control(UNetDiffKNN):
         def prepare(self) -> None:
             super().prepare()
             self.opinion = replace(self.opinion, activations=activations)
 
     return Control(detector.classifier, detector.options, detector.context)
-
-
-@dataclass(frozen=True, eq=False)
-class ClassifierMaps(ImageStage):
-    """Texture and content from the classifier's own maps. It needs OpenOOD's flags."""
-
-    outputs: Outputs
-
-    def _maps(self, pixels: Tensor) -> list[Tensor]:
-        classifier = self.outputs.classifier
-        assert isinstance(classifier, TorchClassifier)
-        x = classifier.normalize(pixels.to(classifier.device) / 255)
-        return classifier.net(x, return_feature_list=True)[1]
-
-    @property
-    def texture_size(self) -> int:
-        blank = torch.zeros(1, 3, *[self.outputs.classifier.size] * 2)
-        return 2 * sum(level.shape[1] for level in self._maps(blank)[:2])
-
-    def compute(self, pixels: Tensor, *_: Tensor) -> Tensor:
-        maps = self._maps(pixels)
-        pooled = [F.adaptive_avg_pool2d(m, min(4, m.shape[-1])).flatten(1) for m in maps[1:]]
-        return torch.cat([*map(channel_statistics, maps[:2]), *pooled], 1)
 
 
 def _scaled(pixels: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 
 from openood_diffnb.benchmark.digits import split_digits, write_benchmark
 from openood_diffnb.cli.common import EXISTING, FOLDER
-from openood_diffnb.data.decoding import Crop
+from openood_diffnb.data.cropping import Crop
 from openood_diffnb.data.folders import read_folder
 
 

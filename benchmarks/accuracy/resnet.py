@@ -1,6 +1,6 @@
 import click
 
-from openood_diffnb.classifiers.loading import CHECKPOINT_NAME
+from openood_diffnb.classifiers.loading import CHECKPOINT_NAMES
 from openood_diffnb.training.classifier import train_classifier
 
 from ..lab import Lab, experiment
@@ -14,7 +14,7 @@ from ..lab import Lab, experiment
 @click.option("--seed", type=click.IntRange(0), default=0)
 def main(lab: Lab, epochs: int, width: int, shift: int, flip: bool, seed: int) -> None:
     """Train a ResNet-18 by OpenOOD's recipe, into OUT/s<seed>/best.ckpt."""
-    benchmark, checkpoint = lab.benchmark, lab.out / f"s{seed}" / CHECKPOINT_NAME
+    benchmark, checkpoint = lab.benchmark, lab.out / f"s{seed}" / CHECKPOINT_NAMES[0]
     if not checkpoint.exists():
         train_classifier(
             benchmark.train, benchmark.normalization, checkpoint, epochs, width, shift, flip, seed

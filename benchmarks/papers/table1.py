@@ -7,9 +7,11 @@ from torch import nn
 
 from openood_diffnb.benchmark.evaluation import evaluate
 from openood_diffnb.benchmark.runs import Run
+from openood_diffnb.classifiers.loading import load_models
 from openood_diffnb.core.checkpoints import read_checkpoint
 from openood_diffnb.core.options import parse_assignments
-from openood_diffnb.host.guest import HostPostprocessor, host_setup
+from openood_diffnb.host.guest import HostPostprocessor
+from openood_diffnb.host.methods import host_setup
 from openood_diffnb.report.plots import roc_figure
 
 from ..comparison import PAPER_BASELINES, compare, label, our_rows
@@ -26,16 +28,16 @@ RETRAINED = {
 
 def run_retrained(lab: Lab, name: str, checkpoint: Path) -> Run:
     method, wrapper = RETRAINED[name]
-    setup, classes = replace(host_setup(method), name=name), lab.benchmark.dataset.num_classes
+    setup, classes = replace(host_setup(method), label=name), lab.benchmark.dataset.num_classes
     net: nn.Module = import_module("openood.networks").ResNet18_32x32(num_classes=classes)
     if wrapper:
         module, kind = wrapper.split(".")
         wrap = getattr(import_module(f"openood.networks.{module}"), kind)
         net = wrap(backbone=net, feature_size=net.feature_size, num_classes=classes)
     net.load_state_dict(read_checkpoint(checkpoint, anchor=list(net.state_dict())[-1]))
-    return evaluate(lab.benchmark, {"": net}, [HostPostprocessor(setup)], lab.out / lab.name, None)[
-        0
-    ]
+    postprocessors, out = [HostPostprocessor(setup)], lab.out / lab.name
+    (run,) = evaluate(lab.benchmark, load_models(net), postprocessors, out, None)
+    return run
 
 
 @experiment()

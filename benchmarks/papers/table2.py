@@ -13,7 +13,7 @@ def main(lab: Lab) -> None:
     key = digest(lab.classifier.fingerprint(["logits"]), *test.digests())
     folder = lab.out / f"adversarial-{key[:8]}"
     if not (config := folder / "adversarial.yml").exists():
-        write_adversarial_sets(lab.benchmark, lab.classifier.net, len(test), 0, folder)
+        write_adversarial_sets(lab.benchmark, lab.model, len(test), 0, folder)
     attacked = lab.load([config])
     possible, impossible = our_rows(lab)
     runs = compare(lab, ["msp", *PAPER_BASELINES, *possible, *UNCONDITIONAL], attacked)

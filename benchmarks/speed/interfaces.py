@@ -8,7 +8,7 @@ import click
 import yaml
 
 import openood_diffnb
-from openood_diffnb.benchmark.download import IMAGE_SETS
+from openood_diffnb.benchmark.boards import boards
 from openood_diffnb.cli.main import main as diffnb
 from openood_diffnb.data.images import ImageSet
 from openood_diffnb.detectors.registry import Setup
@@ -24,7 +24,7 @@ HEADER = (
     *("images", "s", "ms per further image", "% above bare"),
 )
 IMPORTS = {
-    "diffnb eval": "import openood_diffnb.cli.selection; from diffusers import UNet2DModel",
+    "diffnb eval": "import openood_diffnb.runner.selection; from diffusers import UNet2DModel",
     "OpenOOD": "import openood_diffnb; openood_diffnb.register()",
 }
 
@@ -60,7 +60,9 @@ class Workbench:
 
     def interfaces(self, images: ImageSet) -> dict[str, Callable[[], object]]:
         self._write("test_cifar10", images)
-        for name in IMAGE_SETS[1:]:  # an image that is scored anyway, so that these cost nothing
+        for name in boards()["cifar10"].archives[
+            1:
+        ]:  # an image that is scored anyway, so that these cost nothing
             self._write(f"test_{name}", images.select([0]))
         pixels, files = images.read(), [str(images.source(row)) for row in range(len(images))]
         self.eval_arguments = [

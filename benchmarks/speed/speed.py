@@ -39,9 +39,8 @@ def plain_loop(unet: Any, images: torch.Tensor) -> float:
 
 def warm_up(detector: Detector[Any], count: int) -> None:
     """Run each batch size that `count` images will bring, so that compilation is not timed."""
-    side = detector.classifier.size
     for size in {min(count, detector.chunk_size), count % detector.chunk_size} - {0}:
-        detector(torch.randint(256, (size, 3, side, side), dtype=torch.uint8))
+        detector(torch.randint(256, (size, 3, *detector.classifier.shape), dtype=torch.uint8))
 
 
 def training_rates(lab: Lab, denoiser: UNetDenoiser, steps: int, folder: Path) -> list[float]:
@@ -63,7 +62,7 @@ def training_rates(lab: Lab, denoiser: UNetDenoiser, steps: int, folder: Path) -
         return loss.item()
 
     rates = []
-    for step in (plain_step, training.train_step):
+    for step in (plain_step, lambda: training.train_step(training.examples.batch(training.step))):
         step()
         rates.append(steps * recipe.batch_size / sum(seconds(step) for _ in range(steps)))
     return rates

@@ -9,19 +9,30 @@ import yaml
 from scipy.optimize import differential_evolution
 from torch import Tensor, nn
 
+from ..classifiers.models import Model
 from ..classifiers.network import TorchClassifier
+from ..core.batching import Batching
 from ..core.destinations import Destination
 from ..core.errors import DiffNBError
 from ..core.files import write_text
-from ..core.processes import is_main, shared_map
+from ..core.processes import is_main
 from ..data.images import OOD, to_pixels
 from ..data.lists import write_list
 from .datasets import Benchmark
-from .evaluation import wrap_network
+from .evaluation import suited_to, wrap_model
 
 CONFIG_FILE = "adversarial.yml"
 PGD_RADIUS, PGD_STEP, PGD_STEPS = 8 / 255, 2 / 255, 10
 PIXELS, GENERATIONS, POPULATION = 10, 10, 10
+
+
+class _Logits(nn.Module):
+    def __init__(self, classifier: TorchClassifier) -> None:
+        super().__init__()
+        self.classifier = classifier
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classifier.run(images, ["logits"])[0]
 
 
 def pgd(classifier: TorchClassifier, pixels: Tensor, labels: Tensor, seed: int) -> Tensor:
@@ -30,10 +41,7 @@ def pgd(classifier: TorchClassifier, pixels: Tensor, labels: Tensor, seed: int) 
         import foolbox
     except ImportError as error:
         raise DiffNBError("PGD needs Foolbox; install this package's `attacks` extra") from error
-    statistics = {key: list(values) for key, values in vars(classifier.normalization).items()}
-    model = foolbox.PyTorchModel(
-        classifier.net, (0, 1), classifier.device, {**statistics, "axis": -3}
-    )
+    model = foolbox.PyTorchModel(_Logits(classifier).eval(), (0, 1), classifier.device)
     attack = foolbox.attacks.LinfPGD(abs_stepsize=PGD_STEP, steps=PGD_STEPS)
     torch.manual_seed(seed)
     images, targets = pixels.to(classifier.device) / 255, labels.to(classifier.device)
@@ -46,7 +54,6 @@ def one_pixel(classifier: TorchClassifier, image: Tensor, label: int, seed: int)
     torchattacks, which the paper used, rounds a population of 10 up to one candidate per
     coordinate, which is 50. So does this.
     """
-    size = image.shape[-1]
 
     def painted(candidates: np.ndarray) -> Tensor:
         values = torch.from_numpy(candidates.T.reshape(-1, PIXELS, 5).round()).long()
@@ -58,7 +65,7 @@ def one_pixel(classifier: TorchClassifier, image: Tensor, label: int, seed: int)
     def logits(candidates: np.ndarray) -> Tensor:
         return classifier.outputs(painted(candidates), "logits")[0].cpu()
 
-    bounds = ([(0, size - 1)] * 2 + [(0, 255)] * 3) * PIXELS
+    bounds = ([(0, side - 1) for side in image.shape[1:]] + [(0, 255)] * 3) * PIXELS
     result = differential_evolution(
         lambda candidates: logits(candidates).double().log_softmax(1)[:, label].numpy(),
         bounds,
@@ -78,22 +85,32 @@ def one_pixel(classifier: TorchClassifier, image: Tensor, label: int, seed: int)
 
 
 def write_adversarial_sets(
-    benchmark: Benchmark, net: nn.Module, count: int, seed: int, out: Path
+    benchmark: Benchmark,
+    model: Model,
+    count: int,
+    seed: int,
+    out: Path,
+    batch_size: int | None = None,
 ) -> Path:
     """Attack `count` ID test images, successfully or not.
 
     Returns a config that makes the two sets the benchmark's only OOD test sets.
     """
-    classifier = wrap_network(net, benchmark)
+    benchmark = suited_to(benchmark, {"": model})
+    if not isinstance(classifier := wrap_model(model, benchmark, batch_size), TorchClassifier):
+        raise DiffNBError("PGD needs a PyTorch module, not a script or a graph")
+    batching = Batching(classifier.max_batch, classifier.device)
     images = benchmark.test.spread(count)
     labels = torch.tensor(images.labels)
 
-    def pgd_chunk(rows: range) -> Tensor:
-        return pgd(classifier, images.read(rows), labels[list(rows)], seed + rows.start)
+    def pgd_chunk(pixels: Tensor, rows: range) -> Tensor:
+        return batching.map(
+            lambda x, y: [pgd(classifier, x, y, seed + rows.start)], pixels, labels[list(rows)]
+        )[0]
 
-    def one_pixel_chunk(rows: range) -> Tensor:
+    def one_pixel_chunk(pixels: Tensor, rows: range) -> Tensor:
         (row,) = rows
-        return one_pixel(classifier, images.read(rows)[0], int(labels[row]), seed + row)[None]
+        return one_pixel(classifier, pixels[0], int(labels[row]), seed + row)[None]
 
     attacks = {"pgd": (pgd_chunk, classifier.max_batch), "onepixel": (one_pixel_chunk, 1)}
     planned = [CONFIG_FILE, *(x for name in attacks for x in (f"{name}/", f"test_{name}.txt"))]
@@ -101,8 +118,7 @@ def write_adversarial_sets(
     claim = Destination(out, "attack", planned, map(str, inputs)) if is_main() else nullcontext()
     with claim as destination:
         attacked = {
-            name: torch.cat(list(shared_map(work, len(images), chunk, name)))
-            for name, (work, chunk) in attacks.items()
+            name: images.map_rows(work, name, chunk) for name, (work, chunk) in attacks.items()
         }
         if destination:
             _write_sets(attacked, destination)

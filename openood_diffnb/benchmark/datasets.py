@@ -3,21 +3,26 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..core.config import CONFIGS, merge, read_config, section
+from ..core.config import merge, read_config, section
 from ..core.errors import DiffNBError, suggestion
-from ..data.decoding import Crop
+from ..data.cropping import Crop
 from ..data.images import ImageSet
 from ..data.lists import read_list
-from ..data.normalization import Normalization, parse_normalization
+from ..data.normalization import KNOWN, Normalization, parse_normalization
+from ..data.preprocessing import Preprocessing
 from ..detectors.base import Context
+from .boards import FILES
 from .sections import GROUPS, NORMALIZATION_KEYS, SHIFTED, DatasetSection, ListFile, check_ood_keys
 
 _SET_NAME = re.compile(r'\w[^/\\:*?"<>|\x00-\x1f]*')  # fit for a file name, and never a formula
+# What OpenOOD takes these values of `normalization_type` for.
+HOST_NORMALIZATIONS = dict.fromkeys(("mnist", "aircraft", "cub", "cars"), KNOWN["half"])
+HOST_NORMALIZATIONS["covid"] = Normalization((0.4907,) * 3, (0.2697,) * 3)
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Benchmark:
     ood: dict[str, Any]
     root: Path
     arguments: str  # those of a command that name it
+    override: Preprocessing | None = None  # that of a published network
 
     @property
     def name(self) -> str:
@@ -38,20 +44,26 @@ class Benchmark:
 
     @property
     def normalization(self) -> Normalization:
+        if self.override:
+            return self.override.normalization
         dataset = self.dataset
         stated = dataset.mean is not None or dataset.std is not None
         if not stated and dataset.normalization_type is None:
             raise DiffNBError(
                 f"the data set {self.name} needs `normalization_type`, or `mean` and `std`"
             )
-        return parse_normalization(
-            (dataset.mean, dataset.std) if stated else dataset.normalization_type
-        )
+        given = (dataset.mean, dataset.std) if stated else dataset.normalization_type
+        return HOST_NORMALIZATIONS.get(str(given)) or parse_normalization(given)
 
     @property
     def crop(self) -> Crop:
         size = self.dataset.image_size
-        return Crop(size, self.dataset.pre_size or size, self.dataset.interpolation)
+        own = Crop(size, self.dataset.pre_size or size, self.dataset.interpolation)
+        return self.override.crop if self.override else own
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(self.normalization, self.crop)
 
     def _read(self, listed: ListFile | None, what: str, classes: int | None) -> ImageSet:
         if listed is None:
@@ -59,7 +71,12 @@ class Benchmark:
                 f"the data set {self.name} has no `{what}` list, which this run needs"
             )
         path, folder = (self._locate(given) for given in (listed.imglist_pth, listed.data_dir))
-        return read_list(path, folder, self.crop, classes)
+        crop = self.crop
+        if listed.pre_size:
+            crop = replace(
+                crop, pre_size=listed.pre_size * min(crop.shape) // self.dataset.image_size
+            )
+        return read_list(path, folder, crop, classes)
 
     def _locate(self, given: str) -> Path:
         """A path starts at the data root, which OpenOOD's own configs spell `./data`."""
@@ -89,6 +106,13 @@ class Benchmark:
     @cached_property
     def ood_val(self) -> ImageSet:
         return self._read_ood(self.ood, "val")
+
+    def validation(self) -> list[ImageSet]:
+        """The ID and the OOD list of a search. OpenOOD's MNIST and open-set configs have none:
+        they give a list of ID images in its place."""
+        given = (self.ood.get("val") or {}).get("imglist_pth")
+        inside = [each.imglist_pth for each in (self.dataset.val, self.dataset.test) if each]
+        return [] if given in inside else [self.val, self.ood_val]
 
     def _names(self, group: str) -> list[str]:
         return list(section(self.ood, group, "ood_dataset").get("datasets") or [])
@@ -127,23 +151,27 @@ def describes_data(config: Mapping[str, Any]) -> bool:
     return "dataset" in config or "ood_dataset" in config
 
 
-def load_benchmark(identity: str | None, root: Path, configs: Sequence[Path] = ()) -> Benchmark:
-    """The benchmark that `identity` (a packaged name or a YAML file) and `configs` describe."""
+def load_benchmark(
+    identity: str | None, root: Path, configs: Sequence[Path] = (), fsood: bool = False
+) -> Benchmark:
+    """The benchmark that `identity` (a packaged name or a YAML file) and `configs` describe.
+
+    `fsood` asks for its full-spectrum form, which a config with `csid` has anyway.
+    """
     files = [path for path in configs if describes_data(read_config(path))]
     arguments = [argument for path in files for argument in ("--config", str(path))]
-    packaged = {path.stem: path for path in sorted((CONFIGS / "datasets").glob("*.yml"))}
     if identity is not None:
         arguments = ["--id", identity, *arguments]
         named = (section(read_config(path), "dataset", path).get("name") for path in files)
-        if identity in packaged or Path(identity).is_file():
-            files.insert(0, packaged.get(identity, Path(identity)))
+        if identity in FILES or Path(identity).is_file():
+            files.insert(0, FILES.get(identity, Path(identity)))
         elif identity not in named:
             raise DiffNBError(
                 f"--id {identity} is neither a YAML file nor a data set "
-                + suggestion(identity, packaged)
+                + suggestion(identity, FILES)
             )
     if not files:
-        raise DiffNBError(f"--id must be one of {', '.join(packaged)} or a data set's YAML file")
+        raise DiffNBError(f"--id must be one of {', '.join(FILES)} or a data set's YAML file")
     config: dict[str, Any] = {}
     setters: dict[str, Path] = {}
     for path in files:
@@ -159,5 +187,12 @@ def load_benchmark(identity: str | None, root: Path, configs: Sequence[Path] = (
     )
     if (dataset.pre_size or dataset.image_size) < dataset.image_size:
         raise DiffNBError(f"{origin}: pre_size must be at least image_size")
-    check_ood_keys(ood := section(config, "ood_dataset", origin), origin)
+    ood = section(config, "ood_dataset", origin)
+    if fsood and not ood.get(SHIFTED):
+        if not config.get("full_spectrum"):
+            raise DiffNBError(
+                f"--fsood needs `csid` sets in ood_dataset, and {dataset.name} has none"
+            )
+        ood = ood | {SHIFTED: config["full_spectrum"]}
+    check_ood_keys(ood, origin)
     return Benchmark(dataset, ood, root, shlex.join([*arguments, "--data-root", str(root)]))

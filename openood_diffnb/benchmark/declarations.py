@@ -5,6 +5,7 @@ from typing import Any
 
 from ..data.images import ImageSet
 from ..detectors.base import Detector
+from .boards import boards, canonical
 
 
 def declare(detector: Detector[Any], ood_sets: Mapping[str, ImageSet]) -> dict[str, Any]:
@@ -15,7 +16,10 @@ def declare(detector: Detector[Any], ood_sets: Mapping[str, ImageSet]) -> dict[s
     declared = detector.declarations()
     seen = {name for network in detector.networks().values() for name in network.card.seen}
     folders = {name.partition("/")[0] for images in ood_sets.values() for name in images.names}
-    if leaked := (seen - {detector.context.data_name}) & {*ood_sets, *folders}:
+    seen -= {detector.context.data_name}
+    seen |= {other for name in seen & boards().keys() for other in boards()[name].overlaps}
+    known = set(map(canonical, seen))
+    if leaked := {name for name in (*ood_sets, *folders) if canonical(name) in known}:
         extra = f"{declared['extra_model']}, which has seen the OOD set {', '.join(sorted(leaked))}"
         return declared | {"outlier_data": True, "extra_model": extra}
     return declared

@@ -2,29 +2,23 @@
 
 import zipfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
 
-from ..core.errors import DiffNBError
+from ..core.config import CONFIGS, read_config
+from ..core.errors import DiffNBError, suggestion
 from ..core.files import atomic, remove_leftovers
 from ..core.processes import log
+from .boards import boards
 
-# The Google Drive files that OpenOOD's scripts/download/download.py names.
-DRIVE_IDS = {
-    "benchmark_imglist": "1lI1j0_fDDvjIt9JlWAw09X8ks-yrR_H1",
-    "cifar10": "1Co32RiiWe16lTaiOU6JMMnyUYS41IlO1",
-    "cifar100": "1PGKheHUsf29leJPPGuXqzLBMwl8qMF8_",
-    "tin": "1PZ-ixyx52U989IKsMA2OT-24fToTrelC",
-    "mnist": "1CCHAGWqA1KJTFFswuF9cbhmB-j98Y1Sb",
-    "svhn": "1DQfc11HOtB1nEwqS4pWUFp8vtQ3DczvI",
-    "texture": "1OSz1m3hHfVWbRdmMwKbUzoU8Hg9UKcam",
-    "places365": "1Ec-LRSTf6u5vEctKX9vRp9OA6tqnJ0Ay",
-    "cifar10_res18_v1.5": "1byGeYxM_PlLjT72wZsMQvP6popJeWBgt",
-    "cifar100_res18_v1.5": "1s-1oNrRtmA0pGefxXJOUVRYpaoAML0C-",
-}
-IMAGE_SETS = ("cifar10", "cifar100", "tin", "mnist", "svhn", "texture", "places365")
 TIMEOUT_SECONDS = 30
+
+
+@cache
+def archives() -> dict[str, dict[str, str]]:
+    return read_config(CONFIGS / "archives.yml")
 
 
 @dataclass(frozen=True)
@@ -36,7 +30,7 @@ class Archive:
     def url(self, mirror: str | None) -> str:
         if mirror:
             return f"{mirror.rstrip('/')}/{self.name}.zip"
-        return f"https://drive.google.com/uc?id={DRIVE_IDS[self.name]}"
+        return f"https://drive.google.com/uc?id={archives()[self.name]['drive']}"
 
     def unpack(self, file: Path) -> None:
         remove_leftovers(self.target.parent)
@@ -55,21 +49,30 @@ class Archive:
             (everything / self.inner).rename(scratch)
 
 
-def download_benchmark(name: str, root: Path, checkpoints: Path, mirror: str | None = None) -> Path:
-    """Fetch what is missing, continuing partial downloads. Returns the classifiers' folder."""
+def download_benchmark(
+    name: str, root: Path, checkpoints: Path, mirror: str | None = None, fsood: bool = False
+) -> str:
+    """Fetch what is missing, continuing partial downloads. Returns the official `--classifier`."""
     import gdown
 
-    seeds = f"{name}_resnet18_32x32_base_e100_lr0.1_default"
-    archives = [
+    if (board := boards().get(name)) is None:
+        raise DiffNBError(
+            f"`{name}` is not one of OpenOOD's benchmarks {suggestion(name, boards())}"
+        )
+    if fsood and not board.shifted_archives:
+        raise DiffNBError(f"{name} has no full-spectrum benchmark")
+    images = board.archives + board.shifted_archives * fsood
+    wanted = [
         Archive("benchmark_imglist", root / "benchmark_imglist", "benchmark_imglist"),
-        *(Archive(images, root / "images_classic" / images) for images in IMAGE_SETS),
-        Archive(f"{name}_res18_v1.5", checkpoints / seeds, seeds),
+        *(Archive(each, root / archives()[each]["folder"] / each) for each in images),
     ]
+    if archive_name := board.classifier_archive:
+        wanted.append(Archive(archive_name, checkpoints / board.classifier, board.classifier))
     inbox = root / "downloads"
     inbox.mkdir(parents=True, exist_ok=True)
     failures = []
     with FileLock(inbox / ".lock"):
-        for archive in archives:
+        for archive in wanted:
             if any(archive.target.glob("*")):
                 log.info("%s is there already", archive.target)
                 continue
@@ -90,4 +93,4 @@ def download_benchmark(name: str, root: Path, checkpoints: Path, mirror: str | N
         raise DiffNBError(
             f"some downloads failed. Run this again to continue them, or first save\n{listing}"
         )
-    return checkpoints / seeds
+    return str(checkpoints / board.classifier) if board.classifier_archive else board.classifier

@@ -12,6 +12,7 @@ import pandas as pd
 from pydantic import ConfigDict
 
 from .. import __version__
+from ..classifiers.models import Model
 from ..core.destinations import Destination
 from ..core.errors import DiffNBError
 from ..core.execution import pick_device
@@ -26,11 +27,13 @@ from ..core.files import (
 )
 from ..core.options import Options
 from ..core.processes import world_size
-from ..data.decoding import Crop
+from ..data.cropping import Crop
 from ..data.images import ImageSet
+from ..detectors.registry import Setup
 from ..detectors.scoring import Scores
 from .datasets import Benchmark
 from .metrics import bootstrap_auroc
+from .results import Result
 from .score_files import read_scores, write_scores
 from .tables import ignores_classifier, pooled, result_table, summary_table
 
@@ -43,11 +46,14 @@ class Facts(Options):
 
     model_config = ConfigDict(extra="allow")
     postprocessor: str
+    method: str | None = None  # where `postprocessor` is the label of a variant
     id: str
     csid: list[str] = []
     groups: dict[str, list[str]]
     seeds: list[str]
     classifier: str
+    classifier_origin: str = ""
+    search: Any = []
     crop: dict[str, Any]
     image_folders: dict[str, str]
     device: str
@@ -104,20 +110,25 @@ def _across_seeds(seeds: Mapping[str, SeedResult]) -> dict[str, Any]:
 
 
 def write_run(
-    out: Destination, benchmark: Benchmark, classifier: str, seeds: Mapping[str, SeedResult]
+    out: Destination,
+    benchmark: Benchmark,
+    setup: Setup,
+    model: Model,
+    seeds: Mapping[str, SeedResult],
 ) -> None:
     common = {
         "format": RUN_FORMAT,
-        "postprocessor": out.folder.name,
+        "postprocessor": setup.title,
+        "method": setup.name,
         "id": benchmark.name,
         "csid": benchmark.shifted,
         "groups": benchmark.groups,
-        "classifier": classifier,
+        "classifier": model.architecture,
+        "classifier_origin": model.origin,
         "crop": vars(benchmark.crop),
         "image_folders": {
-            name: str(images.listing.folder.resolve())
+            name: str((images.listing.folder if images.listing else Path()).resolve())
             for name, images in benchmark.test_sets.items()
-            if images.listing
         },
         "device": str(pick_device()),
         "processes": world_size(),
@@ -145,7 +156,7 @@ def write_run(
         write_text(scratch / TABLE_FILE, summary_table(list(tables.values()), repeated).to_csv())
 
 
-class Run:
+class Run(Result):
     """A finished run, read back."""
 
     def __init__(self, folder: Path) -> None:
@@ -153,6 +164,8 @@ class Run:
         facts = Facts.parse(read_manifest(folder / RUN_FILE, RUN_FORMAT), str(folder / RUN_FILE))
         self.facts = facts.model_dump()
         self.name, self.id_name, self.groups = facts.postprocessor, facts.id, facts.groups
+        self.method, self.full_spectrum = facts.method or facts.postprocessor, bool(facts.csid)
+        self.outlier_data, self.extra_model = facts.outlier_data, facts.extra_model
         self.id_names = [facts.id, *facts.csid]
         self.ood_names = [name for names in self.groups.values() for name in names]
         self.seeds = [
@@ -175,9 +188,8 @@ class Run:
 
     @property
     def benchmark(self) -> str:
-        """What the figures are of. Runs with the same text can stand in one table."""
-        kind = " (full spectrum)" if len(self.id_names) > 1 else ""
-        return f"{self.id_name}{kind}: " + ", ".join(f"{n} {c:,}" for n, c in self.sizes.items())
+        sizes = ", ".join(f"{name} {count:,}" for name, count in self.sizes.items())
+        return f"{self.board}: {sizes}"
 
     def summary(self) -> pd.DataFrame:
         return summary_table(self.tables, ignores_classifier(self.seeds))
@@ -212,19 +224,4 @@ class Run:
         scores, folder = self.seeds[0][name], Path(self.facts["image_folders"][name])
         names = scores.image_name.tolist()
         paths = [folder / image for image in names]
-        return ImageSet(paths, names, scores.label.tolist(), Crop(**self.facts["crop"]))
-
-
-def find_runs(paths: list[Path]) -> list[Run]:
-    """Each path is one postprocessor's folder, or the `--out` folder that holds several."""
-    runs = []
-    for path in paths:
-        files = [path / RUN_FILE] if (path / RUN_FILE).is_file() else path.glob(f"[!.]*/{RUN_FILE}")
-        if not (found := [Run(file.parent) for file in sorted(files)]):
-            raise DiffNBError(f"{path} holds no {RUN_FILE}; give the --out folder of `diffnb eval`")
-        runs += found
-    names = [run.name for run in runs]
-    for run in runs:
-        if names.count(run.name) > 1:
-            run.name = str(run.folder)
-    return runs
+        return ImageSet(paths, names, None, Crop(**self.facts["crop"]))

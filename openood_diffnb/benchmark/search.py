@@ -20,7 +20,7 @@ USEFUL_AUROC, STANDARD_ERRORS = 55, 2.5
 class Search:
     """One postprocessor with one classifier. Constructing it makes all the quick checks.
 
-    `train` and `validation` (the ID and the OOD list) are called only if their images are needed.
+    `train` and `validation` (the ID and the OOD list, or none) are called only if needed.
     """
 
     def __init__(
@@ -34,10 +34,14 @@ class Search:
     ) -> None:
         self.classifier, self.context, self.cache = classifier, context, cache
         points = setup.points() if setup.searches else [{}]
-        needed = [setup.at(p).build(classifier, context).needs_training_images for p in points]
-        self.train = train().remembering() if any(needed) else None
-        self.setup = setup if self.train is None else setup.suited_to(self.train)
-        self.validation = [x.remembering() for x in validation()] if self.setup.searches else []
+        built = [setup.at(point).build(classifier, context) for point in points]
+        self.train = train().remembering() if any(x.needs_training_images for x in built) else None
+        suits = setup.own_sweep or self.train is None or built[0].default_sweep_suits(self.train)
+        wanted = setup.searches and suits
+        self.validation = [images.remembering() for images in validation()] if wanted else []
+        if wanted and not self.validation:
+            tell("%s: no search, because the OOD validation list is one of ID images", setup.name)
+        self.setup = setup if self.validation else setup.at({})
 
     def fitted(self, point: Mapping[str, Any]) -> Detector[Any]:
         detector = self.setup.at(point).build(self.classifier, self.context)

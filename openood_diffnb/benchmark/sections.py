@@ -7,9 +7,9 @@ from pydantic import Field, model_validator
 
 from ..core.errors import DiffNBError, suggestion
 from ..core.options import Options
-from ..data.decoding import Interpolation
+from ..data.cropping import Interpolation
 
-GROUPS = ("nearood", "farood")
+GROUPS = ("nearood", "farood", "osr")
 SHIFTED = "csid"  # in-distribution classes under a covariate shift
 # OpenOOD's files hold these too. They steer its loaders, and mean nothing here.
 LOADER_KEYS = frozenset(
@@ -17,7 +17,7 @@ LOADER_KEYS = frozenset(
     | {"shuffle", "interpolation", "feat_root", "oe"}
     | {"extra_data_pth", "extra_label_pth", "extra_percent", "orig_ratio"}
 )
-OOD_KEYS = ("val", *GROUPS, SHIFTED, "osr", "name", "num_classes", "pre_size", "image_size")
+OOD_KEYS = ("val", *GROUPS, SHIFTED, "name", "num_classes", "pre_size", "image_size")
 NORMALIZATION_KEYS = ("normalization_type", "mean", "std")
 
 
@@ -33,13 +33,14 @@ class _Section(Options):
 class ListFile(_Section):
     data_dir: str
     imglist_pth: str
+    pre_size: int | None = Field(None, ge=1, le=2048)
 
 
 class DatasetSection(_Section):
     name: str
     num_classes: int = Field(ge=1, le=100_000)
     image_size: int = Field(ge=1, le=1024)
-    pre_size: int | None = Field(None, ge=1, le=2048)
+    pre_size: int | None = Field(default=None, ge=1, le=2048)
     interpolation: Interpolation = "bilinear"
     normalization_type: Any = None
     mean: Any = None
@@ -66,6 +67,8 @@ def check_ood_keys(ood: Mapping[str, Any], origin: str) -> None:
             _refuse_unknown(sets, ["datasets", *entries], place)
             if not isinstance(names := sets.get("datasets"), list):
                 raise DiffNBError(f"{place} needs `datasets: [names]`")
+            for name in set(names) & set(entries):
+                ListFile.parse(sets[name], f"{place} {name}")
             if absent := [name for name in names if name not in entries]:
                 raise DiffNBError(
                     f"{place} has no set `{absent[0]}` {suggestion(absent[0], entries)}"

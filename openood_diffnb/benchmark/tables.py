@@ -20,7 +20,7 @@ def result_table(
 ) -> pd.DataFrame:
     """Each group's sets, followed by their unweighted mean. The ID sets are pooled."""
     inside = pooled(scores, id_names)
-    accuracy = 100 * np.mean(inside.pred == inside.label)
+    accuracy = 100 * np.mean(inside.pred == inside.label) if len(inside.label) else np.nan
     rows: dict[str, list[float]] = {}
     for group, names in groups.items():
         rows |= {name: [*ood_metrics(inside.conf, scores[name].conf), accuracy] for name in names}
@@ -36,7 +36,7 @@ def ignores_classifier(seeds: Sequence[Mapping[str, Scores]]) -> bool:
 
 
 def summary_table(tables: Sequence[pd.DataFrame], one_measurement: bool = False) -> pd.DataFrame:
-    """Cells as text: the value, or for several seeds their mean ± population s.d.
+    """Cells as text: the value, if there is one, or for several seeds their mean ± population s.d.
 
     If the scores are `one_measurement`, repeated, only the accuracy has a spread.
     """
@@ -44,4 +44,4 @@ def summary_table(tables: Sequence[pd.DataFrame], one_measurement: bool = False)
     for column in COLUMNS[-1:] if one_measurement else COLUMNS if len(tables) > 1 else ():
         values = np.stack([table[column] for table in tables])
         text[column] = list(map("{:.2f} ± {:.2f}".format, values.mean(0), values.std(0)))
-    return text
+    return text.where(tables[0].notna(), "")

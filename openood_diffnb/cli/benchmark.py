@@ -1,130 +1,103 @@
 """Commands for the researcher: data, tables, reports and OpenOOD's own scripts."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
 from .common import (
-    EXISTING,
+    CLASSIFIER_HELP,
     FILE,
     FOLDER,
+    batch_option,
     classifier_option,
     data_root_option,
+    feature_layer_option,
+    fsood_option,
     id_option,
     set_option,
+    weights_option,
 )
 
 
 @click.command("eval")
 @id_option
+@fsood_option
 @data_root_option
-@classifier_option
+@click.option(
+    "--classifier",
+    required=True,
+    multiple=True,
+    metavar="SPEC",
+    help=f"{CLASSIFIER_HELP} Repeat it for seeds.",
+)
+@weights_option
+@feature_layer_option
 @click.option(
     "--postprocessor",
     "names",
     multiple=True,
     metavar="NAME",
-    help="A name, or file.py:Class. Repeatable.",
+    help="A name or file.py:Class, or a variant: 'knn K=5 label=Five'. Repeatable.",
 )
 @click.option("--config", "configs", type=FILE, multiple=True, help="OpenOOD YAML. Repeatable.")
 @set_option
-@click.option("--batch-size", type=click.IntRange(1), help="The most images to score at once.")
+@batch_option
 @click.option("--out", type=FOLDER, required=True, help="Gets one folder per postprocessor.")
-def evaluate(
-    identity: str | None,
-    data_root: Path,
-    classifier: str,
-    names: tuple[str, ...],
-    configs: tuple[Path, ...],
-    assignments: tuple[str, ...],
-    batch_size: int | None,
-    out: Path,
-) -> None:
+def evaluate(assignments: tuple[str, ...], **arguments: Any) -> None:
     """Score a benchmark and write OpenOOD's table."""
-    from ..benchmark import evaluation
-    from ..benchmark.datasets import load_benchmark
-    from ..classifiers.loading import load_networks
-    from ..core.cache import Cache
     from ..core.options import parse_assignments
-    from .selection import as_postprocessor, choose_setups
+    from ..runner.evaluating import run_benchmark
 
-    setups = choose_setups(names, configs, parse_assignments(assignments))
-    postprocessors = [as_postprocessor(setup) for setup in setups]
-    benchmark = load_benchmark(identity, data_root, configs)
-    networks = load_networks(classifier)
-    cache = Cache.default()
-    for run in evaluation.evaluate(benchmark, networks, postprocessors, out, cache, batch_size):
+    for run in run_benchmark(assignments=parse_assignments(assignments), **arguments):
         click.echo(run)
 
 
 @click.command()
-@click.argument("runs", nargs=-1, required=True, type=EXISTING)
-@click.option("--out", type=FILE, help="By default report.html, or standard output for an export.")
-@click.option(
-    "--format",
-    "kind",
-    type=click.Choice(["html", "markdown", "latex", "leaderboard"]),
-    help="By default, what the extension of --out says (.html, .md, .tex, .csv).",
-)
-@click.option("--training", default="CrossEntropy", help="The leaderboard's Training column.")
-def report(runs: tuple[Path, ...], out: Path | None, kind: str | None, training: str) -> None:
-    """Write an HTML page about RUNS, or export their table."""
-    from ..benchmark.runs import find_runs
-    from ..core.destinations import output_file
-    from ..core.files import write_text
-    from ..report import exports
-    from ..report.page import render_page
-
-    suffixes = {".md": "markdown", ".tex": "latex", ".csv": "leaderboard"}
-    kind = kind or suffixes.get(out.suffix.lower() if out else "", "html")
-    found = find_runs(list(runs))
-    renderers: dict[str, Callable[..., str]] = {
-        "html": render_page,
-        "markdown": exports.markdown,
-        "latex": exports.latex,
-        "leaderboard": partial(exports.leaderboard_rows, training=training),
-    }
-    render = renderers[kind]
-    if out is None and kind != "html":
-        click.echo(render(found), nl=False)
-        return
-    with output_file(out or Path("report.html"), "report") as scratch:
-        write_text(scratch, render(found))
-    click.echo(f"Wrote {out or 'report.html'}")
-
-
-@click.command()
-@click.argument("name", type=click.Choice(["cifar10", "cifar100"]))
+@click.argument("name", required=False)
+@click.option("--id", "identity", metavar="NAME", help="The same as NAME.")
+@fsood_option
 @data_root_option
 @click.option("--checkpoints", type=FOLDER, default="results", show_default=True)
 @click.option("--mirror", metavar="URL", help="Fetch URL/<archive>.zip instead of Google Drive.")
-def download(name: str, data_root: Path, checkpoints: Path, mirror: str | None) -> None:
-    """Fetch OpenOOD's lists, images and three classifiers for a benchmark."""
+def download(
+    name: str | None,
+    identity: str | None,
+    fsood: bool,
+    data_root: Path,
+    checkpoints: Path,
+    mirror: str | None,
+) -> None:
+    """Fetch OpenOOD's files for cifar10, cifar100, imagenet200 or imagenet."""
     from ..benchmark.download import download_benchmark
 
-    classifiers = download_benchmark(name, data_root, checkpoints, mirror)
-    click.echo(f"Ready: --id {name} --data-root {data_root} --classifier {classifiers}")
+    if len(names := {x for x in (name, identity) if x}) != 1:
+        raise click.UsageError("name one benchmark")
+    classifier = download_benchmark(name := names.pop(), data_root, checkpoints, mirror, fsood)
+    click.echo(
+        f"Ready: --id {name}{' --fsood' * fsood} --data-root {data_root} --classifier {classifier}"
+    )
 
 
 @click.command()
 @id_option
 @data_root_option
 @classifier_option
+@weights_option
 @click.option("--count", type=click.IntRange(1), default=5000, show_default=True)
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0)
+@batch_option
 @click.option("--out", type=FOLDER, required=True)
 def attack(
-    identity: str | None, data_root: Path, classifier: str, count: int, seed: int, out: Path
+    identity: str | None, data_root: Path, classifier: str, weights: Path | None, **arguments: Any
 ) -> None:
     """Write PGD and OnePixel copies of the ID test images as OpenOOD lists."""
     from ..benchmark.adversarial import write_adversarial_sets
     from ..benchmark.datasets import load_benchmark
-    from ..classifiers.loading import load_network
+    from ..classifiers.loading import load_model
 
     benchmark = load_benchmark(identity, data_root)
-    config = write_adversarial_sets(benchmark, load_network(classifier), count, seed, out)
+    config = write_adversarial_sets(benchmark, load_model(classifier, weights), **arguments)
     click.echo(f"Score them by adding to `diffnb eval`: --config {config}")
 
 

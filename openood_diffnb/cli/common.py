@@ -12,14 +12,28 @@ SAMPLER = click.Choice(["ddim", "ddpm", "pndm", "pf", "pf+"])
 set_option = click.option(
     "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Set an option. Repeatable."
 )
-classifier_option = click.option(
-    "--classifier",
-    required=True,
-    metavar="SPEC",
-    help="An OpenOOD checkpoint, a folder of s0, s1, ... or file.py:function or module:function.",
+CLASSIFIER_HELP = (
+    "A checkpoint or a folder of seeds; timm:NAME, torchvision:NAME or a transformers name; "
+    "an ONNX, TorchScript or .pt2 file; or file.py:function."
 )
+classifier_option = click.option(
+    "--classifier", required=True, metavar="SPEC", help=CLASSIFIER_HELP
+)
+weights_option = click.option(
+    "--weights", type=EXISTING, help="A checkpoint, or a folder of seeds, for that network."
+)
+feature_layer_option = click.option(
+    "--feature-layer", metavar="NAME", help="The layer that gives the feature, if it is not found."
+)
+batch_option = click.option(
+    "--batch-size", type=click.IntRange(1), help="The most images in any pass of any network."
+)
+fsood_option = click.option("--fsood", is_flag=True, help="The full-spectrum benchmark.")
 id_option = click.option(
-    "--id", "identity", metavar="NAME", help="cifar10, cifar100, or a data set's YAML file."
+    "--id",
+    "identity",
+    metavar="NAME",
+    help="cifar10, cifar100, imagenet200, imagenet, or a data set's YAML file.",
 )
 data_root_option = click.option(
     "--data-root",

@@ -16,13 +16,14 @@ def demo(out: Path) -> None:
     from ..benchmark.datasets import load_benchmark
     from ..benchmark.digits import CLASSES, SIZE, classifier, write_digits
     from ..benchmark.evaluation import OwnPostprocessor, evaluate
+    from ..classifiers.loading import load_models
     from ..core.cache import Cache
     from ..core.destinations import output_file
     from ..core.files import write_text
     from ..report.page import render_page
+    from ..runner.selection import choose_setups
     from ..training.recipe import load_recipe
     from ..training.starting import train_denoiser
-    from .selection import choose_setups
 
     data, denoiser = out / "data", out / "denoiser"
     benchmark = load_benchmark(str(write_digits(data)), data)
@@ -30,8 +31,8 @@ def demo(out: Path) -> None:
     train_denoiser(recipe, benchmark.train, benchmark.val, CLASSES, SIZE, denoiser)
     names = ("msp", "knn", "diffnb", "condrecon", "diffknn")
     setups = choose_setups(names, (), {"denoiser": str(denoiser)})
-    networks = {"": classifier()}
-    runs = evaluate(benchmark, networks, list(map(OwnPostprocessor, setups)), out, Cache.default())
+    models, postprocessors = load_models(classifier()), list(map(OwnPostprocessor, setups))
+    runs = list(evaluate(benchmark, models, postprocessors, out, Cache.default()))
     for run in runs:
         click.echo(run)
     with output_file(out / "report.html", "report") as scratch:

@@ -5,7 +5,16 @@ from typing import Any
 
 import click
 
-from .common import EXISTING, FILE, FOLDER, SAMPLER, data_root_option, id_option, set_option
+from .common import (
+    EXISTING,
+    FILE,
+    FOLDER,
+    SAMPLER,
+    batch_option,
+    data_root_option,
+    id_option,
+    set_option,
+)
 
 denoiser_argument = click.argument("denoiser")
 steps_option = click.option("--steps", type=click.IntRange(1, 1000), default=50, show_default=True)
@@ -15,6 +24,12 @@ picture_option = click.option("--out", type=FILE, required=True, help="The pictu
 
 @click.command()
 @id_option
+@click.option(
+    "--fsood",
+    is_flag=True,
+    expose_value=False,
+    help="The same as without: both boards have one training set.",
+)
 @data_root_option
 @click.option(
     "--images", type=FOLDER, help="Instead of --id: a folder, with one subfolder per class."
@@ -27,6 +42,7 @@ picture_option = click.option("--out", type=FILE, required=True, help="The pictu
     help="A recipe's file or name. Repeatable.",
 )
 @set_option
+@batch_option
 @click.option("--out", type=FOLDER, required=True, help="The denoiser's folder.")
 def train(
     identity: str | None,
@@ -34,6 +50,7 @@ def train(
     images: Path | None,
     configs: tuple[str, ...],
     assignments: tuple[str, ...],
+    batch_size: int | None,
     out: Path,
 ) -> None:
     """Train a denoiser, or continue the run in --out."""
@@ -54,9 +71,9 @@ def train(
         classes, size = benchmark.dataset.num_classes, benchmark.dataset.image_size
         recipe = choose_recipe(recipes, overrides, size, len(benchmark.train), out)
         lists = benchmark.train, benchmark.val
-        training = train_denoiser(recipe, *lists, classes, size, out, seen=[benchmark.name])
+        training = train_denoiser(recipe, *lists, classes, size, out, [benchmark.name], batch_size)
     else:
-        training = train_on_folder(images, recipes, overrides, out)
+        training = train_on_folder(images, recipes, overrides, out, batch_size)
     step, steps = training.step, training.recipe.steps
     if is_main():
         hint = "" if step >= steps else "; the same command continues it"
@@ -71,8 +88,9 @@ def train(
 @steps_option
 @sampler_option
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0)
+@batch_option
 @picture_option
-def sample(denoiser: str, out: Path, **options: Any) -> None:
+def sample(denoiser: str, batch_size: int | None, out: Path, **options: Any) -> None:
     """Draw a grid of images from DENOISER."""
     from ..core.destinations import output_file
     from ..data.images import require_picture_name, save_grid
@@ -81,7 +99,8 @@ def sample(denoiser: str, out: Path, **options: Any) -> None:
 
     require_picture_name(out)
     with output_file(out, "sample") as scratch:
-        save_grid(generation.sample(load_denoiser(denoiser), **options), scratch, columns=8)
+        model = load_denoiser(denoiser, batch_size=batch_size)
+        save_grid(generation.sample(model, **options), scratch, columns=8)
 
 
 @click.command()
@@ -96,7 +115,8 @@ def sample(denoiser: str, out: Path, **options: Any) -> None:
 def interpolate(denoiser: str, first: Path, second: Path, out: Path, **options: Any) -> None:
     """Draw a row of images that lead from FIRST to SECOND."""
     from ..core.destinations import output_file
-    from ..data.decoding import Crop, to_rgb
+    from ..data.cropping import Crop
+    from ..data.decoding import to_rgb
     from ..data.images import require_picture_name, save_grid
     from ..denoisers import generation
     from ..denoisers.loading import load_denoiser

@@ -2,17 +2,19 @@
 
 import logging
 import os
+import sys
 from typing import Any
 
 import click
 
 from .. import __version__
 from ..core.errors import DiffNBError
-from .benchmark import attack, download, evaluate, openood, report
+from .benchmark import attack, download, evaluate, openood
 from .cache import cache
 from .demo import demo
 from .denoisers import interpolate, sample, train
-from .deploy import explain, fit, score
+from .deploy import calibrate, compare, explain, fit, score
+from .report import report
 
 
 class _Commands(click.Group):
@@ -20,6 +22,10 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (DiffNBError, OSError) as error:
+            if (
+                "WORLD_SIZE" in os.environ
+            ):  # as Python notes an uncaught error, for the exit handler
+                sys.last_value = error
             raise click.ClickException(str(error)) from error
 
 
@@ -36,6 +42,6 @@ def main() -> None:
 for command in (
     *(demo, train, sample, interpolate),
     *(download, evaluate, report, attack, openood),
-    *(fit, score, explain, cache),
+    *(fit, calibrate, score, explain, compare, cache),
 ):
     main.add_command(command)

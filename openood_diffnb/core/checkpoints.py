@@ -21,10 +21,11 @@ def _flatten(content: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
 
 
 def read_checkpoint(path: Path, anchor: str) -> Tensors:
-    """The state dict that has the key `anchor`, under whatever wrappers and prefixes.
+    return find_network(read_weights(path), anchor, path)
 
-    Pickled code is never run. Of several networks, the one under `state_dict` is taken.
-    """
+
+def read_weights(path: Path) -> Tensors:
+    """Every tensor in the file, by its dotted path. Pickled code is never run."""
     try:
         if path.suffix == ".safetensors":
             content = read_tensors(path)[0]
@@ -36,7 +37,14 @@ def read_checkpoint(path: Path, anchor: str) -> Tensors:
             f"{path} is damaged or holds more than weights (pickled code is never run); "
             "save it with torch.save(net.state_dict(), path)"
         ) from error
-    tensors = dict(_flatten(content))
+    return dict(_flatten(content))
+
+
+def find_network(tensors: Tensors, anchor: str, path: Path) -> Tensors:
+    """The state dict that has the key `anchor`, under whatever wrappers and prefixes.
+
+    Of several networks, the one under `state_dict` is taken.
+    """
     prefixes = [name.removesuffix(anchor) for name in tensors if f".{name}".endswith(f".{anchor}")]
     outermost = [p for p in prefixes if not any(p != q and p.startswith(q) for q in prefixes)]
     chosen = [prefix for prefix in outermost if prefix.startswith("state_dict.")] or outermost

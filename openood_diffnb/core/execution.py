@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import torch
 
+from .errors import DiffNBError
 from .processes import join_processes, tell, world_size
 
 Precision = Literal["fp32", "fp16", "bf16"]
@@ -21,13 +22,25 @@ def pick_device() -> torch.device:
     """CUDA, then MPS, then the CPU, unless $DIFFNB_DEVICE names one. Joins the other processes."""
     _allow_read_only_disks()
     found = torch.accelerator.current_accelerator(check_available=True)
-    device = torch.device(os.environ.get("DIFFNB_DEVICE") or found or "cpu")
+    device = _named_device(os.environ.get("DIFFNB_DEVICE")) or found or torch.device("cpu")
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         device = join_processes(device)
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)  # for libraries that say only `.cuda()`
     if device.type == "cpu":
         keep_freed_memory()
     tell("Running on %s, %d process(es)", device, world_size())
     return device
+
+
+def _named_device(name: str | None) -> torch.device | None:
+    if not name:
+        return None
+    try:
+        return torch.zeros(1, device=name.strip().lower()).device
+    except (RuntimeError, AssertionError) as error:
+        reason = str(error).partition("\n")[0]
+        raise DiffNBError(f"DIFFNB_DEVICE={name} cannot be used: {reason}") from error
 
 
 def _allow_read_only_disks() -> None:
@@ -60,7 +73,7 @@ def fastest_precision(device: torch.device) -> Precision:
 
 @dataclass(frozen=True)
 class Execution:
-    """`precision` and `compile` apply to denoisers. `batch_size` is an upper limit."""
+    """`precision` and `compile` apply to denoisers. `batch_size` limits every pass."""
 
     device: torch.device = field(default_factory=pick_device)
     precision: Precision = "fp32"

@@ -77,5 +77,9 @@ class Options(BaseModel):
         """This class's options, out of those of a class that extends it."""
         return cls.model_validate(whole.model_dump(include=set(cls.model_fields)))
 
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """Say what the options that are `auto` mean."""
+        return self.replace(**{k: v for k, v in defaults.items() if getattr(self, k) == "auto"})
+
     def replace(self, **changes: Any) -> Self:
         return self.parse({**self.model_dump(), **changes}, "options")

@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
 from datetime import timedelta
@@ -11,7 +12,11 @@ import torch
 import torch.distributed as dist
 from tqdm import tqdm
 
+from .errors import DiffNBError
+from .prefetch import ahead
+
 T = TypeVar("T")
+Loaded = TypeVar("Loaded")
 log = logging.getLogger("openood_diffnb")
 
 
@@ -25,7 +30,14 @@ def join_processes(device: torch.device) -> torch.device:
 
 
 def _leave_processes() -> None:
-    """A communication thread that outlives the interpreter can abort a run that has succeeded."""
+    """After a failure, end at once: closing the group would wait for the others, as they do for us.
+
+    After a success, close it: a thread that outlives the interpreter can abort the process.
+    """
+    if hasattr(sys, "last_value"):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(1)
     if dist.is_initialized():
         dist.destroy_process_group()
 
@@ -62,9 +74,19 @@ def everywhere(condition: bool) -> bool:
 
 
 def on_main(compute: Callable[[], T]) -> T:
-    """Compute in the first process only, and give the result to all."""
-    result: Any = compute() if is_main() else None
-    return gather(result)[0]
+    """Compute in the first process only, and give all the result, or its `DiffNBError`."""
+    if world_size() == 1:
+        return compute()
+    outcome: list[Any] = [None, None]
+    if is_main():
+        try:
+            outcome[0] = compute()
+        except DiffNBError as error:
+            outcome[1] = error
+    dist.broadcast_object_list(outcome)
+    if outcome[1] is not None:
+        raise outcome[1]
+    return outcome[0]
 
 
 def progress(description: str, total: int, unit: str = "img", **extra: Any) -> tqdm:
@@ -75,16 +97,24 @@ def progress(description: str, total: int, unit: str = "img", **extra: Any) -> t
 
 
 def shared_map(
-    work: Callable[[range], T], count: int, chunk: int, description: str, show: bool = True
+    load: Callable[[range], Loaded],
+    work: Callable[[Loaded, range], T],
+    count: int,
+    chunk: int,
+    description: str,
+    show: bool = True,
 ) -> Iterator[T]:
     """Split `range(count)` into chunks, deal them out, and yield all results in order.
 
     Each chunk is computed by exactly one process, and its bounds do not depend on how many run.
+    `load` runs ahead of `work`, in other threads.
     """
     chunks = [range(start, min(start + chunk, count)) for start in range(0, count, chunk)]
+    loaded = ahead(load, chunks[rank() :: world_size()])
     with progress(description, count, disable=not (show and is_main())) as bar:
         for first in range(0, len(chunks), world_size()):
             dealt = chunks[first : first + world_size()]
-            for results in gather([work(rows) for rows in dealt[rank() : rank() + 1]]):
+            own = [work(next(loaded), rows) for rows in dealt[rank() : rank() + 1]]
+            for results in gather(own):
                 yield from results
             bar.update(sum(map(len, dealt)))

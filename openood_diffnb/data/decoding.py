@@ -1,15 +1,13 @@
-"""From an image file, or an image in memory, to RGB pixels of the wanted size."""
+"""From an image file, or an image in memory, to the RGB picture that it shows."""
 
 import io
 import os
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO
 
 import numpy as np
-import torch
 from PIL import ExifTags, Image
 from torch import Tensor
 
@@ -20,7 +18,6 @@ MAX_ASPECT_RATIO = 100
 # Pillow knows these, but hands them to another program or cannot decode them.
 NOT_PICTURES = {"EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG", "IPTC"}
 ImageLike = str | os.PathLike[str] | bytes | BinaryIO | Image.Image | np.ndarray | Tensor
-Interpolation = Literal["nearest", "bilinear", "bicubic"]
 _UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -43,6 +40,8 @@ def to_rgb(source: ImageLike) -> Image.Image:
     """Decode a file, or convert an image in memory, to what a viewer would show."""
     if isinstance(source, np.ndarray | Tensor):
         return _as_displayed(_from_array(source))
+    if not (isinstance(source, str | os.PathLike | bytes | Image.Image) or hasattr(source, "read")):
+        raise DiffNBError(f"a {type(source).__name__} is not an image, an array or a path")
     try:
         if isinstance(source, Image.Image):
             return _as_displayed(source)
@@ -119,22 +118,3 @@ def _from_array(source: np.ndarray | Tensor) -> Image.Image:
             )
         array = (array * 255).round().astype(np.uint8)
     return Image.fromarray(array)
-
-
-@dataclass(frozen=True)
-class Crop:
-    """Resize the short side to `pre_size` and cut out the centre, as OpenOOD's tests do.
-
-    It matches torchvision's `Resize` and `CenterCrop`, which take seconds to import.
-    """
-
-    size: int
-    pre_size: int
-    interpolation: Interpolation = "bilinear"
-
-    def __call__(self, image: Image.Image) -> Tensor:
-        width, height = (int(self.pre_size * side / min(image.size)) for side in image.size)
-        image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
-        left, top = (round((side - self.size) / 2) for side in image.size)
-        image = image.crop((left, top, left + self.size, top + self.size))
-        return torch.from_numpy(np.array(image)).permute(2, 0, 1)

@@ -8,7 +8,8 @@ from pathlib import Path
 from PIL import Image
 
 from ..core.errors import DiffNBError
-from .decoding import Crop, picture_formats
+from .cropping import Crop
+from .decoding import picture_formats
 from .images import ImageSet
 
 # Pillow cannot decode these by itself; such files are to be reported, not skipped.

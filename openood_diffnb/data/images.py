@@ -1,9 +1,9 @@
 """Images as the rest of the package sees them: uint8 RGB tensors, N × 3 × H × W."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,11 +13,13 @@ from torch import Tensor
 from ..core.errors import DiffNBError
 from ..core.hashing import image_digests
 from ..core.processes import shared_map
-from .decoding import Crop, ImageLike, to_rgb
+from .cropping import Crop, Transform
+from .decoding import ImageLike, to_rgb
 
 OOD = -1  # the label of an image that is known to be out of distribution
-READ_CHUNK = 256
-REMEMBERED_BYTES = 1 << 30
+CHUNK_IMAGES, CHUNK_PIXELS = 256, 2**22
+REMEMBERED_BYTES = 1 << 28
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,23 +31,32 @@ class Listing:
 
 
 @dataclass(frozen=True)
+class Memory:
+    """By name, the identity of each image that has been read, and the pixels while they fit."""
+
+    digests: dict[str, bytes] = field(default_factory=dict)
+    pixels: dict[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class ImageSet:
     """Images that are decoded only when read. `labels` is None if their classes are unknown."""
 
     sources: Sequence[Any]
     names: Sequence[str]
     labels: Sequence[int] | None
-    transform: Callable[[Image.Image], Tensor]
+    transform: Transform
     listing: Listing | None = None
     lines: Sequence[int] = ()  # each image's line in the listing
-    decoded: dict[str, Tensor] | None = None  # by name; see `remembering`
+    memory: Memory | None = None
 
     @classmethod
     def from_pixels(cls, pixels: Tensor, labels: Iterable[int] | None = None) -> "ImageSet":
         numbers = None if labels is None else [int(label) for label in labels]
         names = [f"image {row}" for row in range(len(pixels))]
-        size = pixels.shape[-1]
-        return cls(pixels.unbind(), names, numbers, Crop(size, size))
+        return cls(
+            pixels.unbind(), names, numbers, Crop.filling((pixels.shape[2], pixels.shape[3]))
+        )
 
     def __len__(self) -> int:
         return len(self.sources)
@@ -59,45 +70,93 @@ class ImageSet:
         return self.labels
 
     def read(self, rows: Iterable[int] | None = None) -> Tensor:
-        return torch.stack([self._read(i) for i in (range(len(self)) if rows is None else rows)])
+        chosen = range(len(self)) if rows is None else rows
+        return torch.from_numpy(np.stack([self._read(row).numpy() for row in chosen]))
 
     def source(self, row: int) -> ImageLike:
         return self.listing.folder / self.sources[row] if self.listing else self.sources[row]
 
     def _read(self, row: int) -> Tensor:
-        if self.decoded and self.names[row] in self.decoded:
-            return self.decoded[self.names[row]]
+        if self.memory and self.names[row] in self.memory.pixels:
+            return self.memory.pixels[self.names[row]]
         try:
             pixels = self.transform(to_rgb(self.source(row)))
         except DiffNBError as error:
             if self.listing is None:
                 raise
             raise DiffNBError(f"{self.listing.name}, line {self.lines[row]}: {error}") from error
-        if self.decoded is not None and len(self.decoded) * pixels.numel() < REMEMBERED_BYTES:
-            self.decoded[self.names[row]] = pixels
+        if self.memory and len(self.memory.pixels) * pixels.numel() < REMEMBERED_BYTES:
+            self.memory.pixels[self.names[row]] = pixels
         return pixels
 
+    def scan(
+        self,
+        work: Callable[[Tensor, range], T],
+        description: str,
+        chunk: int | None = None,
+        show: bool = True,
+    ) -> Iterator[T]:
+        """`work` on the pixels and the rows of each chunk. The processes share the work."""
+        memory = self.memory
+
+        def load(rows: range) -> tuple[Tensor, list[bytes]]:
+            pixels = self.read(rows)
+            return pixels, image_digests(pixels) if memory else []
+
+        def named_work(loaded: tuple[Tensor, list[bytes]], rows: range) -> tuple[Any, T]:
+            return dict(zip(self.names[rows.start : rows.stop], loaded[1], strict=False)), work(
+                loaded[0], rows
+            )
+
+        size = chunk or self.chunk
+        for digests, result in shared_map(load, named_work, len(self), size, description, show):
+            if memory:
+                memory.digests.update(digests)
+            yield result
+
     def map(
-        self, function: Callable[[Tensor], Tensor], description: str, chunk: int = READ_CHUNK
+        self, function: Callable[[Tensor], Tensor], description: str, chunk: int | None = None
     ) -> Tensor:
-        """One row of `function` per image, on the CPU. The processes share the work."""
+        """One row of `function` per image, on the CPU."""
         return self.map_rows(lambda pixels, _: function(pixels), description, chunk)
 
     def map_rows(
-        self, function: Callable[[Tensor, range], Tensor], description: str, chunk: int
+        self,
+        function: Callable[[Tensor, range], Tensor],
+        description: str,
+        chunk: int | None = None,
     ) -> Tensor:
         """The same, for a function that is also told which rows it has."""
 
-        def work(rows: range) -> Tensor:
-            values = function(self.read(rows), rows).cpu()
+        def work(pixels: Tensor, rows: range) -> tuple[range, Tensor]:
+            values = function(pixels, rows).cpu()
             require_finite(values, self.names[rows.start : rows.stop], f"{description}: a value")
-            return values
+            return rows, values
 
-        return torch.cat(list(shared_map(work, len(self), chunk, description)))
+        whole = torch.empty(0)
+        for rows, values in self.scan(work, description, chunk):
+            if not rows.start:  # filled in place, so that no row is held twice
+                whole = values.new_empty(len(self), *values.shape[1:])
+            whole[rows.start : rows.stop] = values
+        return whole
+
+    @property
+    def image_bytes(self) -> int:
+        return 3 * self.transform.shape[0] * self.transform.shape[1]
+
+    @property
+    def chunk(self) -> int:
+        return max(1, min(CHUNK_IMAGES, 3 * CHUNK_PIXELS // self.image_bytes))
 
     def remembering(self) -> "ImageSet":
-        """For several passes: this copy and its selections keep a gigabyte of decoded images."""
-        return replace(self, decoded={})
+        """For several passes: this copy and its selections share a `Memory`."""
+        return self if self.memory else replace(self, memory=Memory())
+
+    @property
+    def is_cheap_to_identify(self) -> bool:
+        """Whether `digests` will make no image be decoded a second time."""
+        fits = len(self) * self.image_bytes <= REMEMBERED_BYTES
+        return self.memory is not None and (fits or set(self.names) <= self.memory.digests.keys())
 
     def select(self, rows: Iterable[int]) -> "ImageSet":
         kept = list(rows)
@@ -106,8 +165,8 @@ class ImageSet:
         chosen: dict[str, Any] = {k: [values[i] for i in kept] for k, values in filled.items()}
         return replace(self, **chosen)
 
-    def cropped(self, crop: Crop) -> "ImageSet":
-        return replace(self, transform=crop, decoded=None)
+    def cropped(self, crop: Transform) -> "ImageSet":
+        return replace(self, transform=crop, memory=None)
 
     def spread_rows(self, limit: int) -> list[int]:
         """At most `limit` rows, evenly spaced within the classes, however the list is ordered."""
@@ -130,13 +189,14 @@ class ImageSet:
         return self if len(self) <= limit else self.select(self.spread_rows(limit))
 
     def digests(self) -> list[bytes]:
-        """Each image's identity, from its pixels. The processes share the work."""
-
-        def work(rows: range) -> list[bytes]:
-            return image_digests(self.read(rows))
-
-        chunks = shared_map(work, len(self), READ_CHUNK, "Reading")
-        return [name for chunk in chunks for name in chunk]
+        """Each image's identity, from its pixels. Every process must call it."""
+        known = self.remembering()
+        assert known.memory is not None
+        found = known.memory.digests
+        unread = known.select(row for row, name in enumerate(self.names) if name not in found)
+        for _ in unread.scan(lambda *_: None, "Reading"):
+            pass
+        return [found[name] for name in self.names]
 
 
 def require_finite(values: Tensor, names: Sequence[str], what: str) -> None:
@@ -156,6 +216,19 @@ def resize(images: Tensor, size: Sequence[int]) -> Tensor:
     if tuple(images.shape[-2:]) == tuple(size):
         return images
     return torch.nn.functional.interpolate(images, tuple(size), mode="bilinear", antialias=True)
+
+
+def pool_grid(maps: Tensor, grid: int) -> Tensor:
+    """Adaptive average pooling to a square grid, which MPS and ONNX lack for uneven cells."""
+    height, width = maps.shape[2:]
+    if not (height % grid or width % grid):
+        return torch.nn.functional.avg_pool2d(maps, (height // grid, width // grid))
+
+    def cells(values: Tensor, axis: int, side: int) -> Tensor:
+        spans = ((i * side // grid, -(-(i + 1) * side // grid)) for i in range(grid))
+        return torch.stack([values.narrow(axis, a, b - a).mean(axis) for a, b in spans], axis)
+
+    return cells(cells(maps, 2, height), 3, width)
 
 
 def require_picture_name(path: Path) -> None:

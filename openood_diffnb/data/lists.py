@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from PIL import Image
@@ -11,6 +11,7 @@ from torch import Tensor
 from ..core.config import read_text
 from ..core.errors import DiffNBError
 from ..core.files import write_text
+from .cropping import Transform
 from .images import OOD, ImageSet, Listing
 
 MAX_LIST_BYTES = 256 << 20
@@ -21,7 +22,7 @@ def parse_lines(
     lines: Iterable[str],
     origin: object,
     data_dir: Path,
-    transform: Callable[[Image.Image], Tensor],
+    transform: Transform,
     classes: int | None,
 ) -> ImageSet:
     """The images of a list, all of which must exist.
@@ -52,9 +53,7 @@ def parse_lines(
     return ImageSet(names, names, labels, transform, Listing(str(origin), data_dir), numbers)
 
 
-def read_list(
-    path: Path, data_dir: Path, transform: Callable[[Image.Image], Tensor], classes: int | None
-) -> ImageSet:
+def read_list(path: Path, data_dir: Path, transform: Transform, classes: int | None) -> ImageSet:
     lines = read_text(path, MAX_LIST_BYTES).split("\n")
     return parse_lines(lines, path, data_dir, transform, classes)
 

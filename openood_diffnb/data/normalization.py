@@ -15,6 +15,13 @@ class Normalization:
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
+    def require_grey(self) -> None:
+        if len({*self.mean}) > 1 or len({*self.std}) > 1:
+            raise DiffNBError(
+                "the classifier takes one channel, so its normalisation is one mean and one "
+                "standard deviation, such as --normalization 0.5,0.25"
+            )
+
 
 _IMAGENET = Normalization((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 KNOWN = {

@@ -58,6 +58,7 @@ class Denoiser(nn.Module, ABC):
         super().__init__()
         self.schedule, self.shape, self.label_count = schedule, shape, label_count
         self.card, self.source = card, source
+        self.batch_size: int | None = None
 
     @abstractmethod
     def predict(self, x: Tensor, times: Tensor, labels: Tensor) -> Tensor:
@@ -67,6 +68,9 @@ class Denoiser(nn.Module, ABC):
     @abstractmethod
     def max_batch(self) -> int:
         """How many images one pass takes efficiently."""
+
+    def limited(self, images: int) -> int:
+        return max(1, min(images, self.batch_size or images))
 
     @property
     @abstractmethod
@@ -80,6 +84,7 @@ class Denoiser(nn.Module, ABC):
 
     def prepare(self, execution: Execution) -> Self:
         """Get ready for inference."""
+        self.batch_size = execution.batch_size
         return self.eval().requires_grad_(False).to(execution.device)
 
     def save(self, folder: Path) -> dict[str, Any]:
@@ -96,7 +101,10 @@ class Denoiser(nn.Module, ABC):
 
     def encode(self, pixels: Tensor) -> Tensor:
         """uint8 RGB images of any size to the denoiser's input."""
-        x = resize(pixels.to(self.device) / 127.5 - 1, self.shape[1:])
+        return self._scaled(pixels.to(self.device))
+
+    def _scaled(self, pixels: Tensor) -> Tensor:
+        x = resize(pixels / 127.5 - 1, self.shape[1:])
         return x.mean(1, keepdim=True) if self.shape[0] == 1 else x
 
     @staticmethod
@@ -105,7 +113,7 @@ class Denoiser(nn.Module, ABC):
 
     def as_seen(self, pixels: Tensor) -> Tensor:
         """uint8 RGB images at the denoiser's size, and grey if it has one channel."""
-        return self.decode(self.encode(pixels))
+        return self.decode(self._scaled(pixels))
 
     def no_class(self, like: Tensor) -> Tensor:
         """That label for each row of `like`."""

@@ -25,7 +25,7 @@ def _drawn_classes(
         x = noise.to(denoiser.device).expand(len(labels), -1, -1, -1)
         x = travel(denoiser, x, last, 0, STEPS, "ddim", labels, GUIDANCE * known, clip=True)
         pixels = denoiser.decode(x)
-        columns.append(classifier.predict(resize(pixels / 255, [classifier.size] * 2))[0].cpu())
+        columns.append(classifier.predict(resize(pixels / 255, classifier.shape))[0].cpu())
     return torch.stack(columns, 1)
 
 

@@ -40,7 +40,7 @@ class ExactDenoiser(Denoiser):
 
     @property
     def max_batch(self) -> int:
-        return min(512, max(1, MAX_WEIGHTS // max(1, len(self.images))))
+        return self.limited(min(512, MAX_WEIGHTS // max(1, len(self.images))))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from ..core.execution import autocast
 from ..core.files import prefixed, write_tensors
+from ..data.images import pool_grid
 from .base import Card
 from .saving import ADDON_FILE, Addon
 from .tapped import TappedUNet
@@ -60,7 +61,7 @@ class ClassHead(nn.Module):
     def forward(self, activations: list[Tensor], times: Tensor, labels: Tensor) -> list[Tensor]:
         """N × K labels give N × K × C × H × W corrections, and the logits of p."""
         levels = [F.group_norm(level, 1) for level in activations]
-        pooled = [F.adaptive_avg_pool2d(level, self.grid).flatten(1) for level in levels[:2]]
+        pooled = [pool_grid(level, self.grid).flatten(1) for level in levels[:2]]
         logits = self.classify(torch.cat(pooled, 1))
         posterior = logits.detach().softmax(1)
         named = F.one_hot(labels, self.label_count)[..., :-1]
@@ -102,16 +103,15 @@ class HeadDenoiser(UNetDenoiser):
 
     def predict_and_classify(self, x: Tensor, times: Tensor, labels: Tensor) -> list[Tensor]:
         """The predictions, and the logits of p(k | x_t)."""
-        results = [self._corrected(*piece) for piece in self.pieces(x, times, labels)]
-        return [torch.cat(column) for column in zip(*results, strict=True)]
+        return self.in_batches(self._corrected, x, times, labels)
 
-    def _corrected(self, x: Tensor, times: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def _corrected(self, x: Tensor, times: Tensor, labels: Tensor) -> list[Tensor]:
         with autocast(x.device, self.precision):
             *levels, output = self.tapped(*self.unet_inputs(x, times, labels[:, 0]))
         corrections, logits = self.head([level.float() for level in levels], times, labels)
         changes = self.as_image(corrections.flatten(0, 1)).unflatten(0, labels.shape)
         corrected = self.as_image(output)[:, None] + changes
-        return self.as_noise(corrected, x[:, None], times), logits
+        return [self.as_noise(corrected, x[:, None], times), logits]
 
     def training_losses(
         self, x: Tensor, noise: Tensor, times: Tensor, labels: Tensor, unlabelled: Tensor

@@ -26,9 +26,10 @@ def load_denoiser(
     device: torch.device | None = None,
     precision: Precision = "fp32",
     compile: bool = False,
+    batch_size: int | None = None,
 ) -> Denoiser:
     """Load a denoiser by name, folder or checkpoint, or a `BASE+GUIDE` pair, for inference."""
-    execution = Execution(device or pick_device(), precision, compile)
+    execution = Execution(device or pick_device(), precision, compile, batch_size)
     return read_denoiser(os.fspath(source)).prepare(execution)
 
 

@@ -1,5 +1,6 @@
 """A diffusers UNet as a denoiser."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..core.batching import Batching
 from ..core.errors import DiffNBError
 from ..core.execution import Execution, Precision, autocast
 from ..core.hashing import digest
@@ -39,7 +41,7 @@ class UNetDenoiser(Denoiser):
     def max_batch(self) -> int:
         budget = GPU_ACTIVATION_BUDGET if self.device.type == "cuda" else CPU_ACTIVATION_BUDGET
         places = self.shape[1] * self.shape[2] // self.card.patch**2
-        return max(1, budget // (places * self.unet.conv_in.out_channels))
+        return self.limited(budget // (places * self.unet.conv_in.out_channels))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -75,17 +77,20 @@ class UNetDenoiser(Denoiser):
 
     def predict(self, x: Tensor, times: Tensor, labels: Tensor) -> Tensor:
         x, times = (part.repeat_interleave(labels.shape[1], 0) for part in (x, times))
-        outputs = torch.cat(
-            [self._pass(*piece) for piece in self.pieces(x, times, labels.flatten())]
-        )
+        (outputs,) = self.in_batches(self._pass, x, times, labels.flatten())
         return self.as_noise(outputs, x, times).unflatten(0, labels.shape)
 
-    def pieces(self, *batches: Tensor) -> list[tuple[Tensor, ...]]:
-        return list(zip(*(batch.split(self.max_batch) for batch in batches), strict=True))
+    @cached_property
+    def _batching(self) -> Batching:
+        return Batching(self.max_batch, self.device)
 
-    def _pass(self, x: Tensor, times: Tensor, labels: Tensor) -> Tensor:
+    def in_batches(self, work: Callable[..., list[Tensor]], *columns: Tensor) -> list[Tensor]:
+        """In training, the loop has split the batch already."""
+        return work(*columns) if self.training else self._batching.map(work, *columns)
+
+    def _pass(self, x: Tensor, times: Tensor, labels: Tensor) -> list[Tensor]:
         with autocast(x.device, self.precision):
-            return self.as_image(self.unet(*self.unet_inputs(x, times, labels)).sample)
+            return [self.as_image(self.unet(*self.unet_inputs(x, times, labels)).sample)]
 
     def unet_inputs(
         self, x: Tensor, times: Tensor, labels: Tensor

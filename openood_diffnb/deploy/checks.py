@@ -7,12 +7,18 @@ from torch import Tensor
 
 from ..core.errors import DiffNBError
 from ..core.processes import tell
+from ..data.cropping import Shape
 from ..data.images import ImageSet, resize, to_pixels
 from ..detectors.base import Detector
 from ..detectors.scoring import Scorer
 from ..detectors.with_denoiser import DiffusionDetector
 
-LABEL_SAMPLE, TRIAL_IMAGES = 256, 32
+TRIAL_IMAGES = 16
+
+
+def sample_of(train: ImageSet) -> ImageSet:
+    """The images that these checks look at: 256 small ones, or fewer large ones."""
+    return train.spread(max(TRIAL_IMAGES, train.chunk))
 
 
 def refuse_unfinished(detector: Detector[Any]) -> None:
@@ -25,15 +31,17 @@ def refuse_unfinished(detector: Detector[Any]) -> None:
             )
 
 
-def labels_are_outputs(detector: Detector[Any], train: ImageSet) -> bool:
+def labels_are_outputs(detector: Detector[Any], sample: ImageSet) -> bool:
     """Whether the classifier numbers the classes as the labels do.
 
     A denoiser that has learned those labels is asked for the classifier's class, so it must.
     """
-    if train.labels is None:
+    if sample.labels is None:
         return False
-    sample = train.spread(LABEL_SAMPLE)
-    pred, labels = detector.classifier.predict(sample.read())[0].cpu(), torch.tensor(sample.labels)
+    pred, labels = (
+        sample.map(lambda x: detector.classifier.predict(x)[0], "Checking"),
+        torch.tensor(sample.labels),
+    )
     renumbered = sum(int(pred[labels == y].bincount().max()) for y in labels.unique())
     accuracy, best = (pred == labels).float().mean().item(), renumbered / len(sample)
     if accuracy >= 0.9 * best:
@@ -49,25 +57,12 @@ def labels_are_outputs(detector: Detector[Any], train: ImageSet) -> bool:
     return False
 
 
-def refuse_overlap(train: ImageSet, calibration: ImageSet) -> None:
-    if not len(calibration):
-        raise DiffNBError("there are no calibration images")
-    seen = dict(zip(train.digests(), train.names, strict=True))
-    pairs = zip(calibration.digests(), calibration.names, strict=True)
-    if shared := [(name, seen[image]) for image, name in pairs if image in seen]:
-        raise DiffNBError(
-            f"the calibration and training images overlap in {len(shared)} image(s): "
-            f"{shared[0][0]} equals {shared[0][1]}. Images that a model has seen would "
-            "understate the false alarms."
-        )
-
-
-def _nonsense(size: int) -> Tensor:
+def _nonsense(shape: Shape) -> Tensor:
     """Random colours at several scales, from one flat colour to one for each pixel."""
     random = torch.Generator().manual_seed(0)
-    sides = [min(side, size) for side in (1, 4, 16, size)]
+    sides = [min(side, *shape) for side in (1, 4, 16, max(shape))]
     coarse = (torch.rand(TRIAL_IMAGES // len(sides), 3, s, s, generator=random) for s in sides)
-    return to_pixels(torch.cat([resize(images, (size, size)) for images in coarse]))
+    return to_pixels(torch.cat([resize(images, shape) for images in coarse]))
 
 
 def refuse_useless(detector: Detector[Any], train: ImageSet) -> None:
@@ -76,7 +71,7 @@ def refuse_useless(detector: Detector[Any], train: ImageSet) -> None:
         return
     scorer = Scorer(detector)
     inside = torch.from_numpy(scorer.score(train.spread(TRIAL_IMAGES), "Checking").conf)
-    outside = scorer.score_pixels(_nonsense(detector.classifier.size))[1]
+    outside = scorer.score_pixels(_nonsense(detector.classifier.shape))[1]
     if (share := (inside[:, None] > outside).float().mean()) <= 0.5:
         raise DiffNBError(
             f"the fitted detector is useless: it prefers a training image to random colours only "

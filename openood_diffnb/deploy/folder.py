@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from .. import __version__
-from ..classifiers.portable import OnnxClassifier, export_classifier
+from ..classifiers.exporting import export_classifier
+from ..classifiers.portable import OnnxClassifier
 from ..core.code import file_digest, split_reference
 from ..core.destinations import Destination
 from ..core.errors import DiffNBError
-from ..core.execution import Precision, pick_device
+from ..core.execution import Execution, Precision, pick_device
 from ..core.files import (
     prefixed,
     read_json,
@@ -25,7 +26,7 @@ from ..core.files import (
 )
 from ..core.options import Options
 from ..core.processes import log
-from ..data.decoding import Crop
+from ..data.cropping import Crop
 from ..denoisers.saving import save_denoiser
 from ..detectors.base import Context, Detector
 from ..detectors.registry import Setup
@@ -40,7 +41,8 @@ FORMAT_1_DENOISER_FILES = (
 )
 # The options that format 2 added, at the values that format 1 implies.
 FORMAT_1_OPTIONS = {
-    "diffnb": {"clip": False, "power": 1, "distance": "l1", "closest": 0, "lead_power": 0}
+    "diffnb": {"clip": False, "power": 1, "distance": "l1", "closest": 0, "lead_power": 0},
+    "diffknn": {"opinion": "denoiser"},
 }
 
 
@@ -52,6 +54,7 @@ class Contents:
     calibration: np.ndarray | None  # the `conf` of each calibration image
     class_names: list[str]  # empty unless they are known to match the classifier's outputs
     references: References
+    seen: torch.Tensor  # the identities of training images, which must not calibrate
 
 
 class Manifest(Options):
@@ -97,6 +100,7 @@ def write(contents: Contents, out: Destination) -> None:
     detector, calibration, references = contents.detector, contents.calibration, contents.references
     graph = export_classifier(detector.classifier, detector.classifier_outputs).graph
     tensors = prefixed("state", detector.state) | prefixed("gallery", references.gallery)
+    tensors["seen"] = contents.seen
     if calibration is not None:
         tensors["calibration"] = torch.from_numpy(calibration)
     networks = detector.networks()
@@ -141,7 +145,7 @@ def _setup(manifest: Manifest, path: Path) -> Setup:
     return setup.assigned({"precision": manifest.precision} | manifest.options | networks)
 
 
-def read(path: Path) -> Contents:
+def read(path: Path, batch_size: int | None = None) -> Contents:
     if not (path / MANIFEST).is_file():
         raise DiffNBError(f"{path} is not a saved detector: it has no {MANIFEST}")
     found = read_manifest(path / MANIFEST, DETECTOR_FORMAT)
@@ -154,14 +158,19 @@ def read(path: Path) -> Contents:
             raise DiffNBError(f"{path / MANIFEST}: the option `{min(lost)}` is missing")
     if not (path / GRAPH).is_file():
         raise DiffNBError(f"the detector {path} is incomplete: it has no {GRAPH}")
-    classifier = OnnxClassifier((path / GRAPH).read_bytes(), manifest.crop.size, pick_device())
+    classifier = OnnxClassifier(
+        (path / GRAPH).read_bytes(), manifest.crop.size, pick_device(), batch_size
+    )
     tensors = read_tensors(path / STATE)[0]
     paths = read_json(path / PATHS)["paths"] if (path / PATHS).exists() else []
     return Contents(
         setup.method,
-        setup.build(classifier, Context(), under("state", tensors)),
+        setup.build(
+            classifier, Context(execution=Execution(batch_size=batch_size)), under("state", tensors)
+        ),
         manifest.crop,
         tensors["calibration"].numpy() if "calibration" in tensors else None,
         manifest.class_names,
         References(paths, under("gallery", tensors)),
+        tensors.get("seen", torch.empty(0, 16, dtype=torch.uint8)),
     )

@@ -1,29 +1,34 @@
-"""From what a user hands to `fit` and `score` to image sets and a wrapped classifier."""
+"""From what a user hands to `fit` and `score` to image sets."""
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
+from ..classifiers.base import two_classes
 from ..core.errors import DiffNBError
-from ..data.decoding import Crop, ImageLike, to_rgb
+from ..data.cropping import Crop
+from ..data.decoding import ImageLike
 from ..data.folders import find_images, read_folder
 from ..data.images import ImageSet
-from ..data.normalization import Normalization, NormalizationLike, parse_normalization
+from ..detectors.base import Detector
 
 Images = ImageLike | Iterable[ImageLike]
-SIZE_SAMPLE = 20
+Buffer = bytes | bytearray | memoryview
 _UNCROPPED = Crop(1, 1)  # until the classifier's size is known
 
 
 def _is_one(images: Images) -> bool:
     if not isinstance(images, np.ndarray | Tensor):
-        return isinstance(images, str | os.PathLike | bytes | Image.Image) or hasattr(
-            images, "read"
+        return (
+            isinstance(images, str | Buffer)
+            or hasattr(images, "read")
+            or not isinstance(images, Iterable)
         )
     shape = images.shape
     if len(shape) != 3:
@@ -36,6 +41,16 @@ def _is_one(images: Images) -> bool:
     return bool({shape[0], shape[2]} & {1, 3, 4})
 
 
+def _in_memory(item: Any) -> Any:
+    """A stream's bytes, since it can be read only once. One that fails stays, to fail again."""
+    if hasattr(item, "read"):
+        with suppress(OSError, ValueError):
+            if getattr(item, "seekable", bool)():
+                item.seek(0)
+            return item.read()
+    return bytes(item) if isinstance(item, Buffer) else item
+
+
 def as_image_set(images: Images, crop: Crop = _UNCROPPED) -> ImageSet:
     """One image or many, in memory or on disk. A folder stands for all the images below it."""
     items: Any = [images] if _is_one(images) else images
@@ -46,12 +61,8 @@ def as_image_set(images: Images, crop: Crop = _UNCROPPED) -> ImageSet:
             if not (found := find_images(Path(item), seen)) and not find_images(Path(item)):
                 raise DiffNBError(f"{item} holds no images")
             sources += map(str, found)
-        elif isinstance(item, str | os.PathLike | bytes | Image.Image | np.ndarray | Tensor):
-            sources.append(item)
-        elif hasattr(item, "read"):
-            sources.append(item.read())
         else:
-            raise DiffNBError(f"a {type(item).__name__} is not an image, an array or a path")
+            sources.append(_in_memory(item))
     names = [
         os.fspath(source) if isinstance(source, str | os.PathLike) else f"image {row}"
         for row, source in enumerate(sources)
@@ -72,32 +83,27 @@ def training_set(images: Images, labels: Sequence[int] | None) -> tuple[ImageSet
     return ImageSet(found.sources, found.names, [int(y) for y in labels], _UNCROPPED), []
 
 
-def choose_preprocessing(
-    net: nn.Module, train: ImageSet, normalization: NormalizationLike | None, size: int | None
-) -> tuple[Normalization, Crop]:
-    """What the user states, or else what a timm model says about itself."""
-    own = getattr(net, "pretrained_cfg", None) or {}
-    if normalization is None:
-        if "mean" not in own:
+def as_outputs(detector: Detector[Any], logits: Any, features: Any) -> tuple[Tensor, Tensor | None]:
+    """The outputs of a caller's own pass, for one image or many, checked for their shapes."""
+    classifier, found = detector.classifier, list[Tensor]()
+    wanted = {"logits": logits} | (
+        {"feature": features} if "feature" in detector.classifier_outputs else {}
+    )
+    for name, given in wanted.items():
+        if given is None:
+            raise DiffNBError(f"this detector needs the classifier's {name.removesuffix('s')}s too")
+        values = given.detach() if isinstance(given, Tensor) else torch.tensor(np.asarray(given))
+        values, width = (
+            values.float().to(classifier.device),
+            detector.outputs.widths[detector.classifier_outputs.index(name)],
+        )
+        if name == "logits" and width == 2 and (values.shape[-1:] != (2,)):
+            values = two_classes(values)
+        values = values.flatten(1) if values.ndim > 1 else values.reshape(1, -1)
+        if values.shape[1] != width or (found and len(values) != len(found[0])):
             raise DiffNBError(
-                "state the normalisation that the classifier was trained with: --normalization "
-                "cifar10, imagenet, none, or three means and three standard deviations"
+                f"each image needs {width} values as its {name}, and these have the shape "
+                f"{tuple(values.shape)}. The feature is the input of the classifier's last layer"
             )
-        normalization = own["mean"], own["std"]
-    name = normalization.lower() if isinstance(normalization, str) else ""
-    statistics = parse_normalization(normalization)
-    if size is None and name.startswith("cifar"):
-        size = 32
-    if "input_size" in own and size in (None, own["input_size"][-1]):
-        size = own["input_size"][-1]
-        return statistics, Crop(size, int(size / own["crop_pct"]), own["interpolation"])
-    if size is None:
-        sizes = {to_rgb(source).size for source in train.spread(SIZE_SAMPLE).sources}
-        sides = {side for each in sizes for side in each}
-        if len(sides) > 1 or (name.startswith("imagenet") and sides != {224}) or max(sides) > 1024:
-            raise DiffNBError(
-                "state the classifier's input size with --image-size (224 for most ImageNet "
-                "models): the images do not settle it"
-            )
-        size = sides.pop()
-    return statistics, Crop(size, size)
+        found.append(values)
+    return found[0], found[1] if len(found) > 1 else None

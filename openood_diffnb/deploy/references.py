@@ -10,10 +10,26 @@ from torch import Tensor
 from ..classifiers.base import Classifier
 from ..core.errors import DiffNBError
 from ..core.files import Tensors
-from ..data.decoding import Crop, to_rgb
+from ..data.cropping import Crop
+from ..data.decoding import to_rgb
 from ..data.images import ImageSet, resize, to_pixels
 
 THUMBNAIL_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Shown:
+    """An image, with the classifier's class and confidence."""
+
+    path: str
+    pixels: Tensor
+    pred: int
+    belief: float
+
+    @classmethod
+    def of(cls, path: str, pixels: Tensor, classifier: Classifier) -> "Shown":
+        pred, belief = classifier.predict(pixels[None])
+        return cls(path, pixels, int(pred), float(belief))
 
 
 @dataclass(frozen=True)
@@ -34,7 +50,7 @@ class References:
         ]
         if not thumbnails:
             return cls(paths if any(paths) else [])
-        size = [min(THUMBNAIL_SIZE, classifier.size)] * 2
+        size = [min(THUMBNAIL_SIZE, *classifier.shape)] * 2
         pixels = images.map(lambda batch: to_pixels(resize(batch / 255, size)), "Thumbnails")
         pred, belief = images.map(lambda x: torch.column_stack(classifier.predict(x)), "Classes").T
         return cls(paths, {"pixels": pixels, "pred": pred.long(), "belief": belief})
@@ -42,17 +58,17 @@ class References:
     def __bool__(self) -> bool:
         return bool(self.paths or self.gallery)
 
-    def show(self, rows: list[int], crop: Crop, classifier: Classifier) -> list[tuple[Tensor, ...]]:
-        """The pixels, class and confidence of those of the images that can still be found."""
-        if self.gallery:
-            return [
-                tuple(self.gallery[k][row] for k in ("pixels", "pred", "belief")) for row in rows
-            ]
+    def show(self, rows: list[int], crop: Crop, classifier: Classifier) -> list[Shown]:
+        """Those of the images that can still be found, as files or else as thumbnails."""
         found = []
-        for path in filter(None, (self.paths[row] for row in rows)):
+        for row in rows:
+            path = (self.paths[row] if self.paths else None) or ""
             try:
-                pixels = crop(to_rgb(path))
+                found.append(Shown.of(path, crop(to_rgb(path)), classifier))
             except DiffNBError:  # it has moved since the fit
-                continue
-            found.append((pixels, *(x[0] for x in classifier.predict(pixels[None]))))
+                if self.gallery:
+                    pixels, pred, belief = (
+                        self.gallery[k][row] for k in ("pixels", "pred", "belief")
+                    )
+                    found.append(Shown(path, pixels, int(pred), float(belief)))
         return found

@@ -56,7 +56,9 @@ class Detector(Versioned, ABC, Generic[OptionsT]):
         self.classifier.trial(*self.classifier_outputs)
 
     @classmethod
-    def variant(cls, options: Any, context: Context) -> tuple[type["Detector[Any]"], Any]:
+    def variant(
+        cls, options: Any, context: Context, classifier: Classifier
+    ) -> tuple[type["Detector[Any]"], Any]:
         """The class that computes the method with these options, and what their `auto`s mean."""
         return cls, options
 
@@ -86,13 +88,23 @@ class Detector(Versioned, ABC, Generic[OptionsT]):
     def score(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """`pred` and `conf` for at most about `chunk_size` images on the classifier's device."""
 
+    def score_outputs(self, logits: Tensor, feature: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The same from the classifier's outputs, for a method that needs nothing else."""
+        raise DiffNBError(
+            "this detector needs the image itself. One that can score logits and features is "
+            "diffknn with opinion=feature, knn, msp or energy"
+        )
+
+    def terms(self, pixels: Tensor) -> Tensors:
+        """If the score is a sum: how far each term is from that of a typical training image."""
+        return {}
+
     @property
     def chunk_size(self) -> int:
         """Images per unit of work: enough to be efficient, few enough to lose little to a kill."""
         return self.classifier.max_batch
 
-    @classmethod
-    def default_sweep_suits(cls, train: ImageSet) -> bool:
+    def default_sweep_suits(self, train: ImageSet) -> bool:
         return True
 
     def reference_images(self, train: ImageSet) -> ImageSet | None:

@@ -8,6 +8,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from ..classifiers.base import Classifier
 from ..denoisers.base import Denoiser
 from ..diffusion.noise import Noise, image_generators
 from .base import Context, Detector
@@ -75,7 +76,7 @@ class CondRecon(DiffusionDetector[CondReconOptions]):
 
     @classmethod
     def variant(
-        cls, options: CondReconOptions, context: Context
+        cls, options: CondReconOptions, context: Context, classifier: Classifier
     ) -> tuple[type[Detector[Any]], Any]:
         return cls, choose_denoiser(options, context, conditional=options.score != "unconditional")
 
@@ -97,7 +98,8 @@ class CondRecon(DiffusionDetector[CondReconOptions]):
     @property
     def chunk_size(self) -> int:
         passes = self.options.trials * self._label_columns
-        return max(1, min(self.denoiser.max_batch, 20 * self.denoiser.max_batch // passes))
+        most = min(self.denoiser.max_batch, self.classifier.max_chunk)
+        return max(1, min(most, 20 * self.denoiser.max_batch // passes))
 
     def prepare(self) -> None:
         super().prepare()

@@ -11,6 +11,8 @@ from ..core.files import Tensors
 from ..data.images import ImageSet
 from .stages import ImageStage, SetStage
 
+MAX_BANK_VALUES = 2**27  # half a gigabyte
+
 
 def logit_lead(logits: Tensor) -> Tensor:
     """How far the largest logit is above the mean."""
@@ -19,17 +21,22 @@ def logit_lead(logits: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Features(ImageStage):
-    """The logits, followed by the last of `outputs`."""
+    """All of `outputs`, from one pass. The logits are the first."""
 
     outputs: Outputs
 
     def compute(self, pixels: Tensor, *_: Tensor) -> Tensor:
-        found = self.outputs(pixels)
-        return torch.cat([found[0], found[-1]], 1)
+        return torch.cat(self.outputs(pixels), 1)
+
+    def parts(self, pixels: Tensor) -> dict[str, Tensor]:
+        return dict(
+            zip(self.outputs.names, self(pixels).split(self.outputs.widths, 1), strict=True)
+        )
 
     def of(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        logits, values = self(pixels).tensor_split([self.outputs.classifier.classes], 1)
-        return logits, values
+        """The logits, and the last of the outputs."""
+        parts = self.parts(pixels)
+        return parts["logits"], parts[self.outputs.names[-1]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,4 +51,28 @@ class FeatureBank(SetStage):
             return torch.column_stack([logits.argmax(1), logit_lead(logits), F.normalize(feature)])
 
         rows = sets[0].map(summarise, "Features", self.features.outputs.classifier.max_batch)
-        return {"pred": rows[:, 0].long(), "lead": rows[:, 1], "bank": rows[:, 2:].contiguous()}
+        return {
+            "pred": rows[:, 0].long(),
+            "lead": rows[:, 1].clone(),
+            "bank": rows[:, 2:].contiguous(),
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureTable(SetStage):
+    """Each image's `logits` and `feature`, as they are."""
+
+    features: Features
+
+    def compute(self, *sets: ImageSet) -> Tensors:
+        classifier = self.features.outputs.classifier
+        rows = sets[0].map(
+            lambda x: torch.cat(self.features.of(x), 1), "Features", classifier.max_batch
+        )
+        logits, feature = rows.tensor_split([classifier.classes], 1)
+        return {"logits": logits.contiguous(), "feature": feature.contiguous()}
+
+
+def bank_limit(width: int) -> int:
+    """How many vectors of that length a bank may hold."""
+    return max(1, MAX_BANK_VALUES // width)

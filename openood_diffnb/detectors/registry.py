@@ -22,7 +22,6 @@ from ..core.errors import DiffNBError, suggestion
 from ..core.execution import Precision
 from ..core.files import Tensors
 from ..core.options import Options
-from ..data.images import ImageSet
 from .base import Context, Detector
 
 FOLDER = CONFIGS / "postprocessors"
@@ -71,6 +70,11 @@ class Setup:
     search: bool = False
     own_sweep: bool = False  # whether the user gave it
     files: dict[str, Path] = field(default_factory=dict)  # where each option was last set
+    label: str | None = None  # of one variant among several
+
+    @property
+    def title(self) -> str:
+        return self.label or self.name
 
     @classmethod
     def named(cls, name: str) -> "Setup":
@@ -159,12 +163,6 @@ class Setup:
         """One point of the search, with nothing left to search."""
         return replace(self, args=self.args | dict(point), search=False)
 
-    def suited_to(self, train: ImageSet) -> "Setup":
-        """Without the search, if the default sweep does not suit these training images."""
-        assert self.detector_type is not None
-        suits = self.own_sweep or self.detector_type.default_sweep_suits(train)
-        return self if suits else self.at({})
-
     def _parse(self) -> tuple[Options, ExecutionSettings]:
         assert self.detector_type is not None
         options_type = self.detector_type.options_type
@@ -187,5 +185,5 @@ class Setup:
         assert self.detector_type is not None
         options, settings = self._parse()
         context = replace(context, execution=replace(context.execution, **settings.model_dump()))
-        variant, options = self.detector_type.variant(options, context)
+        variant, options = self.detector_type.variant(options, context, classifier)
         return variant(classifier, options, context, state)

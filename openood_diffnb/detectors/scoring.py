@@ -11,7 +11,7 @@ from torch import Tensor
 from ..core.cache import Cache
 from ..core.errors import DiffNBError
 from ..core.hashing import digest, image_digests
-from ..core.processes import on_main, shared_map
+from ..core.processes import on_main
 from ..data.images import ImageSet, require_finite
 from .base import Detector
 from .stages import reusing
@@ -67,8 +67,7 @@ class Scorer:
     ) -> None:
         self.detector = reusing(detector, cache, lambda s: every_stage or not s.uses_classifier)
         self.cache, self.key = cache, fingerprint(detector) if cache else ""
-        limit = detector.context.execution.batch_size
-        self.chunk_size = min(limit or detector.chunk_size, detector.chunk_size)
+        self.chunk_size = detector.chunk_size
         self.computed, self.seconds = 0, 0.0
 
     def score_pixels(self, pixels: Tensor) -> tuple[Tensor, Tensor, int]:
@@ -85,16 +84,14 @@ class Scorer:
         return pred.long(), conf, len(fresh)
 
     def score(self, images: ImageSet, description: str = "Scoring", show: bool = True) -> Scores:
-        def work(rows: range) -> tuple[Tensor, Tensor, int]:
-            pred, conf, fresh = self.score_pixels(images.read(rows))
+        def work(pixels: Tensor, rows: range) -> tuple[Tensor, Tensor, int]:
+            pred, conf, fresh = self.score_pixels(pixels)
             require_finite(conf, images.names[rows.start : rows.stop], "the score")
             return pred, conf, fresh
 
         pred, conf = np.empty(len(images), np.int64), np.empty(len(images), np.float32)
         done, last = 0, time.perf_counter()
-        for chunk_pred, chunk_conf, fresh in shared_map(
-            work, len(images), self.chunk_size, description, show
-        ):
+        for chunk_pred, chunk_conf, fresh in images.scan(work, description, self.chunk_size, show):
             rows = slice(done, done + len(chunk_pred))
             pred[rows], conf[rows], done = chunk_pred.numpy(), chunk_conf.numpy(), rows.stop
             now = time.perf_counter()

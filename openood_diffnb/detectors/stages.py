@@ -4,8 +4,9 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from functools import cache as memoized
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor
 
@@ -43,11 +44,13 @@ class Stage(Versioned):
 class ImageStage(Stage, ABC):
     """One float vector for each image, and for its row of any further arguments."""
 
+    is_stored: ClassVar[bool] = True
+
     @abstractmethod
     def compute(self, pixels: Tensor, *columns: Any) -> Tensor: ...
 
     def __call__(self, pixels: Tensor, *columns: Tensor) -> Tensor:
-        if self.cache is None:
+        if self.cache is None or not self.is_stored:
             return self.compute(pixels, *columns).to(pixels.device)
         rows = zip(image_digests(pixels), *(column.tolist() for column in columns), strict=True)
         names = [name + (bytes.fromhex(digest(more)[:16]) if more else b"") for name, *more in rows]
@@ -68,9 +71,12 @@ class SetStage(Stage, ABC):
     def __call__(self, *sets: ImageSet) -> Tensors:
         if self.cache is None:
             return self.compute(*sets)
+        sets = tuple(images.remembering() for images in sets)
+        compute = memoized(lambda: self.compute(*sets))
+        if not all(images.is_cheap_to_identify for images in sets):
+            compute()  # its one pass over the images gives their identities too
         contents = (part for images in sets for part in (b"".join(images.digests()), images.labels))
-        key = digest(self.fingerprint, *contents)
-        return self.cache.tensors(type(self).__name__, key, lambda: self.compute(*sets))
+        return self.cache.tensors(type(self).__name__, digest(self.fingerprint, *contents), compute)
 
 
 def reusing(holder: T, cache: Cache | None, wanted: Callable[[Stage], bool] = lambda _: True) -> T:

@@ -5,6 +5,7 @@ from typing import Any, NoReturn, TypeVar
 
 import torch
 from pydantic import Field
+from torch import Tensor
 
 from ..classifiers.base import Outputs
 from ..core.errors import DiffNBError
@@ -109,19 +110,19 @@ class DiffusionDetector(Detector[OptionsT]):
         self.logits, self.class_order = Features(logits), ClassOrder(self.denoiser, logits)
 
     def _exact_denoiser(self) -> Denoiser:
-        side = min(self.classifier.size, MAX_SIDE)
+        side = min(*self.classifier.shape, MAX_SIDE)
         images = self.state.get("images", torch.empty(0, 3, side, side))
         classes = self.state.get("classes", torch.empty(0, dtype=torch.long))
         denoiser = ExactDenoiser(images, classes, self.classifier.classes)
         return denoiser.prepare(self.context.execution)
 
     def _network(self) -> Denoiser:
-        denoiser, size = self.context.denoiser(self.options.denoiser), self.classifier.size
+        denoiser, size = self.context.denoiser(self.options.denoiser), self.classifier.shape
         source, (_, height, width) = denoiser.source, denoiser.shape
-        if (height, width) != (size, size) and not self.options.resize:
+        if (height, width) != size and not self.options.resize:
             raise DiffNBError(
                 f"the denoiser {source} has the wrong size: it takes {height} × {width} images, "
-                f"and these are {size} × {size}. If that is intended, --set resize=true."
+                f"and these are {size[0]} × {size[1]}. If that is intended, --set resize=true."
             )
         if self.needs_classes and not denoiser.label_count:
             reason = f"this needs a class-conditional denoiser, and {source} is not"
@@ -140,11 +141,17 @@ class DiffusionDetector(Detector[OptionsT]):
         """Training images at the denoiser's size, and the class that the classifier gives each."""
         assert isinstance(self.options, BankOptions)
         bank = train.sample(self.options.bank_images)
-        state = {"images": bank.map(self.denoiser.as_seen, "Reading")}
-        if self.is_exact:
-            logits = bank.map(lambda pixels: self.logits.of(pixels)[0], "Classes")
-            state["classes"] = logits.argmax(1)
-        return state
+        classes: list[Tensor] = []
+        images = torch.empty(len(bank), 3, *self.denoiser.shape[1:], dtype=torch.uint8)
+
+        def describe(pixels: Tensor, rows: range) -> tuple[range, Tensor, list[Tensor]]:
+            pred = [self.logits.of(pixels)[0].argmax(1).cpu()] if self.is_exact else []
+            return rows, self.denoiser.as_seen(pixels), pred
+
+        for rows, shrunk, pred in bank.scan(describe, "Reading"):
+            images[rows.start : rows.stop] = shrunk
+            classes += pred
+        return {"images": images} | ({"classes": torch.cat(classes)} if classes else {})
 
     def require_timestep(self, timestep: int) -> None:
         if timestep > self.denoiser.schedule.last:

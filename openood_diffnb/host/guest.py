@@ -1,160 +1,197 @@
 """OpenOOD's own postprocessors, run by `diffnb eval` on our image lists."""
 
-import copy
 import importlib
+import random
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import yaml
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
 
 from ..benchmark.datasets import Benchmark
 from ..benchmark.evaluation import Job
 from ..benchmark.metrics import auroc
 from ..benchmark.runs import SeedResult
 from ..benchmark.search import best_point
+from ..classifiers.base import Classifier
 from ..classifiers.network import TorchClassifier
-from ..classifiers.resnet import ResNet18
+from ..core.batching import Batching
 from ..core.cache import Cache
-from ..core.config import read_config, section
-from ..core.errors import DiffNBError
+from ..core.errors import DiffNBError, suggestion
+from ..core.prefetch import ahead
 from ..core.processes import on_main
 from ..data.images import ImageSet, require_finite
 from ..detectors.base import Context
 from ..detectors.registry import Setup
-from ..detectors.scoring import Scores
-from .importing import import_host, without_cuda
+from ..detectors.scoring import Scorer, Scores
+from .importing import cuda_meaning
+from .methods import host_postprocessors, host_setup, hyperparameters, needs_of
+from .networks import host_network
 
-PREFIX = "openood."  # selects OpenOOD's version of a postprocessor that we have too
-# The networks that OpenOOD's Evaluator puts around the classifier for these postprocessors.
-WRAPPERS = {
-    "react": "ReactNet",
-    "ash": "ASHNet",
-    "scale": "ScaleNet",
-    "adascale_a": "AdaScaleANet",
-    "adascale_l": "AdaScaleLNet",
-}
+HOST_BATCH = 200
 
 
-def _host_postprocessors() -> Mapping[str, Any]:
-    return importlib.import_module("openood.evaluation_api.postprocessor").postprocessors
+@dataclass(frozen=True)
+class _Loader:
+    """What OpenOOD's postprocessors use of a `DataLoader` over its `ImglistDataset`."""
 
-
-def host_setup(name: str) -> Setup:
-    """One of OpenOOD's postprocessors with the options in its checkout."""
-    method = name.removeprefix(PREFIX)
-    path = import_host() / "configs" / "postprocessors" / f"{method}.yml"
-    if method not in _host_postprocessors() or not path.is_file():
-        raise DiffNBError(f"OpenOOD has no postprocessor `{method}` either")
-    given = section(read_config(path), "postprocessor", path)
-    known = {"name", "APS_mode", "postprocessor_args", "postprocessor_sweep"}
-    return Setup(name, method).configured({k: given[k] for k in known & given.keys()}, path)
-
-
-class _Rows(Dataset[dict[str, Any]]):
-    """The batch format of OpenOOD's `ImglistDataset`."""
-
-    def __init__(self, images: ImageSet, classifier: TorchClassifier) -> None:
-        self.images, self.classifier, self.num_classes = images, classifier, classifier.classes
+    dataset: ImageSet
+    classifier: TorchClassifier
+    batch_size: int
 
     def __len__(self) -> int:
-        return len(self.images)
+        return -(-len(self.dataset) // self.batch_size)
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        data = self.classifier.normalize(self.images.read([index])[0] / 255)
-        label, name = self.images.require_labels()[index], self.images.names[index]
-        return {"data": data, "data_aux": data, "label": label, "index": index, "image_name": name}
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        images, size = self.dataset, self.batch_size
+        chunks = [range(len(images))[start : start + size] for start in range(0, len(images), size)]
+        for rows, pixels in zip(chunks, ahead(images.read, chunks), strict=True):
+            data, part = self.classifier.normalize(pixels / 255), slice(rows.start, rows.stop)
+            yield {
+                **dict.fromkeys(("data", "data_aux"), data),
+                "label": torch.tensor(images.require_labels()[part]),
+                "index": torch.tensor(rows),
+                "image_name": images.names[part],
+            }
+
+
+def _typed(value: Any) -> Any:
+    """`--set` gives text, and OpenOOD's options have no types to convert it."""
+    if not isinstance(value, str):
+        return value
+    with suppress(yaml.YAMLError, ValueError):
+        value = yaml.safe_load(value)
+        return float(value) if isinstance(value, str) else value  # YAML takes 1e-3 for text
+    return value
 
 
 @dataclass(frozen=True)
 class HostPostprocessor:
     setup: Setup
 
+    def __post_init__(self) -> None:
+        method, defaults = self.setup.method, host_setup(self.setup.method)
+        known = [*defaults.args, *defaults.sweep]
+        for key in (*self.setup.args, *self.setup.sweep):
+            if key not in known:
+                raise DiffNBError(f"{method}: unknown option `{key}` {suggestion(key, known)}")
+            given = _typed(self.setup.args.get(key, 0))
+            if isinstance(defaults.args.get(key), int | float) and not isinstance(
+                given, int | float
+            ):
+                raise DiffNBError(f"{method}: {key}={given!r} is not a number")
+        for package in needs_of(method).packages:
+            try:
+                importlib.import_module(package)
+            except ImportError as error:
+                raise DiffNBError(f"OpenOOD's {method} needs the package `{package}`") from error
+
     def job(
-        self,
-        classifier: TorchClassifier,
-        benchmark: Benchmark,
-        context: Context,
-        cache: Cache | None,
+        self, classifier: Classifier, benchmark: Benchmark, context: Context, cache: Cache | None
     ) -> Job:
-        batch_size = context.execution.batch_size or classifier.max_batch
-        return HostJob(self.setup, classifier, benchmark, batch_size)
+        bare = Scorer(Setup.named("msp").build(classifier, context), cache)
+        return HostJob(self.setup, bare, benchmark)
 
 
 class HostJob:
-    def __init__(
-        self, setup: Setup, classifier: TorchClassifier, benchmark: Benchmark, batch_size: int
-    ) -> None:
-        self.setup, self.classifier, self.benchmark = setup, classifier, benchmark
-
-        def loader(images: ImageSet) -> DataLoader[dict[str, Any]]:
-            return DataLoader(_Rows(images, classifier), batch_size)
-
-        self.tests = {name: loader(images) for name, images in benchmark.test_sets.items()}
-        self.inside = {s: loader(getattr(benchmark, s)) for s in ("train", "val", "test")}
-        self.outside = {"val": loader(benchmark.ood_val)}
+    def __init__(self, setup: Setup, bare: Scorer, benchmark: Benchmark) -> None:
+        classifier, self.needs = bare.detector.classifier, needs_of(setup.method)
+        host_network(classifier, setup.method)  # refuses a network that will not do
+        assert isinstance(classifier, TorchClassifier)
+        self.bare, self.classifier, self.benchmark = bare, classifier, benchmark
+        self.validation = benchmark.validation() if setup.searches else []
+        self.setup = setup if self.validation else setup.at({})
+        self.lists = {name: getattr(benchmark, name) for name in self.needs.lists}
+        if key := self.needs.below_feature:
+            length = classifier.trial("feature")[0].shape[1]
+            if (value := _typed(setup.args[key])) >= length:
+                raise DiffNBError(
+                    f"OpenOOD's {setup.method} needs {key} below the feature's {length} values, "
+                    f"not {value}; try --set {setup.name}.{key}={length // 2}"
+                )
 
     def run(self) -> SeedResult:
-        return on_main(without_cuda()(self._run))
-
-    def _network(self) -> nn.Module:
-        net = copy.deepcopy(self.classifier.net)  # some postprocessors change their network
-        if isinstance(net, ResNet18):  # put its layers in OpenOOD's class, which has more methods
-            twin = importlib.import_module("openood.networks").ResNet18_32x32()
-            for name, layer in net.named_children():
-                setattr(twin, name, layer)
-            twin.feature_size, net = net.feature_size, twin
-        if wrapper := WRAPPERS.get(self.setup.method):
-            net = getattr(importlib.import_module("openood.evaluation_api.evaluator"), wrapper)(net)
-        return net.eval().to(memory_format=self.classifier.layout)
-
-    def _run(self) -> SeedResult:
-        from openood.postprocessors.info import num_classes_dict
-        from openood.utils import Config
-
-        setup, net, start = self.setup, self._network(), time.perf_counter()
-        num_classes_dict.setdefault(self.benchmark.name, self.classifier.classes)
-        sweep = {f"{key}_list": values for key, values in setup.sweep.items()}
-        args = {k: yaml.safe_load(v) if isinstance(v, str) else v for k, v in setup.args.items()}
-        given = {"name": setup.method, "postprocessor_args": args, "postprocessor_sweep": sweep}
-        config = Config({"postprocessor": given, "dataset": {"name": self.benchmark.name}})
-        postprocessor = _host_postprocessors()[setup.method](config)
-        postprocessor.setup(net, self.inside, self.outside)
-        chosen, tried = self._search(postprocessor, net) if setup.searches else ({}, [])
-        fitted = time.perf_counter()
+        """`pred` is the bare network's, as the accuracy in OpenOOD's Evaluator is."""
+        confs, facts = on_main(self._run_safely)
         scores = {}
         for name, images in self.benchmark.test_sets.items():
-            pred, conf, label = postprocessor.inference(net, self.tests[name], False)
-            require_finite(torch.from_numpy(conf), images.names, "the score")
-            scores[name] = Scores(pred, conf, label, np.array(images.names))
-        count = sum(len(each.conf) for each in scores.values())
-        facts = {
-            "options": setup.args | chosen,
+            bare = self.bare.score(images, "Accuracy")
+            scores[name] = Scores(bare.pred, confs[name], bare.label, bare.image_name)
+        return SeedResult(scores, facts)
+
+    def _run_safely(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        size, device = self.classifier.batch_size or HOST_BATCH, self.classifier.device
+        try:
+            with cuda_meaning(device):
+                return Batching(size, device).retrying(self._run, size)
+        except DiffNBError:
+            raise
+        except Exception as error:
+            raise DiffNBError(f"OpenOOD's {self.setup.method} failed: {error!r}") from error
+
+    def _run(self, batch_size: int) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        self._loader = partial(_Loader, classifier=self.classifier, batch_size=batch_size)
+        setup, start = self.setup, time.perf_counter()
+        net, order = host_network(self.classifier, setup.method), hyperparameters(setup.method)
+        shared = (
+            self._set_up(net, {}) if set(setup.sweep) <= set(order) or not setup.searches else None
+        )
+
+        def at(point: Mapping[str, Any]) -> Any:
+            postprocessor, values = shared or self._set_up(net, point), setup.args | dict(point)
+            if (order and host_setup(setup.method).search) or point:
+                postprocessor.set_hyperparam([_typed(values[key]) for key in order])
+            return postprocessor
+
+        tried = [
+            {"point": point, "auroc": auroc(*self._confs(at(point), net, *self.validation))}
+            for point in (setup.points() if setup.searches else ())
+        ]
+        chosen = best_point(setup.title, tried, self.validation) if tried else {}
+        postprocessor, fitted, sets = at(chosen), time.perf_counter(), self.benchmark.test_sets
+        confs = dict(zip(sets, self._confs(postprocessor, net, *sets.values()), strict=True))
+        count = sum(map(len, confs.values()))
+        return confs, {
+            "options": {key: _typed(value) for key, value in (setup.args | chosen).items()},
             "search": tried,
             "model_hashes": {"classifier": self.classifier.fingerprint(["logits"])},
-            "outlier_data": False,
+            "outlier_data": "ood_val" in self.lists,
             "extra_model": None,
-            "train_images": len(self.benchmark.train),
+            "train_images": len(self.lists.get("train", ())),
             "fit_seconds": round(fitted - start, 1),
             "images_computed": count,
             "images_per_second": count / (time.perf_counter() - fitted),
         }
-        return SeedResult(scores, facts)
 
-    def _search(
-        self, postprocessor: Any, net: nn.Module
-    ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        setup, tried = self.setup, []
-        for point in setup.points():
-            postprocessor.set_hyperparam([point[key] for key in setup.sweep])
-            sides = (self.inside["val"], self.outside["val"])
-            confs = [postprocessor.inference(net, loader, False)[1] for loader in sides]
-            tried.append({"point": point, "auroc": auroc(*confs)})
-        chosen = best_point(setup.name, tried, (self.benchmark.val, self.benchmark.ood_val))
-        postprocessor.set_hyperparam([chosen[key] for key in setup.sweep])
-        return chosen, tried
+    def _set_up(self, net: nn.Module, point: Mapping[str, Any]) -> Any:
+        from openood.postprocessors.info import num_classes_dict
+        from openood.utils import Config
+
+        setup, benchmark = self.setup, self.benchmark
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(0)
+        num_classes_dict[benchmark.name] = self.classifier.classes
+        args = {key: _typed(value) for key, value in (setup.args | dict(point)).items()}
+        sweep = {f"{key}_list": values for key, values in setup.sweep.items()}
+        given = {"name": setup.method, "postprocessor_args": args, "postprocessor_sweep": sweep}
+        dataset = benchmark.dataset.model_dump(include={"name", "num_classes", "image_size"})
+        postprocessor = host_postprocessors()[setup.method](
+            Config({"postprocessor": given, "dataset": dataset})
+        )
+        loaders = {
+            name: self._loader(x) for name, x in (self.lists | {"test": benchmark.test}).items()
+        }
+        postprocessor.setup(net, loaders, {"val": loaders.get("ood_val")})
+        return postprocessor
+
+    def _confs(self, postprocessor: Any, net: nn.Module, *sets: ImageSet) -> Iterator[np.ndarray]:
+        for images in sets:
+            conf = postprocessor.inference(net, self._loader(images), False)[1].reshape(-1)
+            require_finite(torch.from_numpy(conf), images.names, "the score")
+            yield conf

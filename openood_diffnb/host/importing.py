@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
@@ -68,6 +68,8 @@ class _Absent(ModuleType):
 def import_host(root: Path | None = None) -> Path:
     """Import OpenOOD's pipelines and evaluation API, and return the checkout's folder."""
     root = find_host(root)
+    if "openood.evaluation_api" in sys.modules and "openood.pipelines" in sys.modules:
+        return root
     if str(root) not in sys.path:
         sys.path.append(str(root))
     absent = []
@@ -89,9 +91,12 @@ def import_host(root: Path | None = None) -> Path:
 
 
 @contextmanager
-def without_cuda() -> Iterator[None]:
-    """On a machine with no CUDA, make OpenOOD's `.cuda()` calls leave things where they are."""
-    with ExitStack() as patches:
-        if not torch.cuda.is_available():
-            patches.enter_context(patch.object(torch.Tensor, "cuda", lambda self, *_, **__: self))
+def cuda_meaning(device: torch.device) -> Iterator[None]:
+    """Make OpenOOD's `.cuda()` calls move things to `device`, of whatever kind it is."""
+
+    def move(tensor: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+        narrow = device.type == "mps" and tensor.dtype == torch.float64
+        return tensor.to(device, torch.float32 if narrow else tensor.dtype)
+
+    with patch.object(torch.Tensor, "cuda", move):
         yield

@@ -16,9 +16,10 @@ import yaml
 from ..core.code import split_reference
 from ..core.config import CONFIGS, read_config
 from ..core.errors import DiffNBError
+from ..core.execution import pick_device
 from ..core.processes import log
 from ..detectors.registry import Setup
-from .importing import find_host, without_cuda
+from .importing import cuda_meaning, find_host
 from .paths import typed
 from .registration import register
 
@@ -38,13 +39,14 @@ def run_script(root: Path | None, script: str, arguments: Sequence[str]) -> None
         ]
         aliases = _shorten_postprocessor(argv)
         register(root)
+        device = pick_device()
         log.info("Running %s in %s", script, folder)
         with (
             patch.multiple(
                 typed, folder=None if folder == Path.cwd() else Path.cwd(), aliases=aliases
             ),
             chdir(folder),
-            without_cuda(),
+            cuda_meaning(device),
             patch.object(sys, "argv", [script, *argv]),
             patch.object(torch, "load", _portable(torch.load)),
         ):

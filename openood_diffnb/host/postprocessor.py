@@ -11,16 +11,18 @@ from torch import Tensor, nn
 
 from ..benchmark.declarations import declare
 from ..benchmark.search import Search, best_point
+from ..benchmark.sections import GROUPS
 from ..classifiers.network import TorchClassifier
 from ..core.cache import Cache
 from ..core.config import read_config, section
 from ..core.errors import DiffNBError
 from ..core.execution import Execution
 from ..data.images import ImageSet
+from ..data.preprocessing import Pipeline
 from ..detectors.base import Context
 from ..detectors.registry import Setup
 from ..detectors.scoring import Scorer
-from .loaders import Preprocessing, listed_images
+from .loaders import listed_images
 from .paths import typed
 
 
@@ -55,8 +57,8 @@ class DiffusionPostprocessor(BasePostprocessor):
 
     def setup(self, net: nn.Module, id_loader_dict: Any, ood_loader_dict: Any) -> None:
         self._inside, self._outside = id_loader_dict, ood_loader_dict
-        self.preprocessing = Preprocessing(id_loader_dict["test"].dataset.transform_image)
-        groups = [ood_loader_dict.get(key, {}) for key in ("near", "far", "nearood", "farood")]
+        self.preprocessing = Pipeline(id_loader_dict["test"].dataset.transform_image)
+        groups = [ood_loader_dict.get(key, {}) for key in ("near", "far", *GROUPS)]
         # Every list is read now: a missing image must not surface after hours of work.
         self._images(id_loader_dict["test"])
         ood_sets = {name: self._images(x) for group in groups for name, x in group.items()}
@@ -65,7 +67,9 @@ class DiffusionPostprocessor(BasePostprocessor):
         # OpenOOD's own search finds these scores stored.
         self.detector, tried = self.search.run()
         self._fitted_on = self.detector.outputs.fingerprint
+        self.APS_mode = self.search.setup.searches
         self._point = best_point(self.plan.name, tried, self.search.validation) if tried else {}
+        print(f"{self.plan.name} runs on {self.detector.classifier.device}", flush=True)
         if extra := declare(self.detector, ood_sets)["extra_model"]:
             print(f"{self.plan.name} uses: {extra}", flush=True)  # OpenOOD logs what is printed
 
@@ -75,7 +79,9 @@ class DiffusionPostprocessor(BasePostprocessor):
         return listed_images(loader, inside or "csid" in loader.dataset.name, augmented)
 
     def _classifier(self, net: nn.Module) -> TorchClassifier:
-        classifier = TorchClassifier(net, self.preprocessing.normalization, self.preprocessing.size)
+        classifier = TorchClassifier(
+            net, self.preprocessing.normalization, self.preprocessing.shape
+        )
         if classifier.classes != (expected := self._inside["test"].dataset.num_classes):
             raise DiffNBError(
                 f"the classifier has {classifier.classes} classes, "
@@ -90,9 +96,16 @@ class DiffusionPostprocessor(BasePostprocessor):
             classifier,
             Context(self.id_name, arguments, Execution(classifier.device)),
             lambda: self._images(self._inside["train"]),
-            lambda: [self._images(side["val"]) for side in (self._inside, self._outside)],
+            self._validation,
             self.cache,
         )
+
+    def _validation(self) -> list[ImageSet]:
+        """None, if the config gives a list of ID images as the OOD one."""
+        given = self._outside["val"].dataset.imglist
+        if any(given == self._inside[split].dataset.imglist for split in ("val", "test")):
+            return []
+        return [self._images(side["val"]) for side in (self._inside, self._outside)]
 
     def _adopt(self, net: nn.Module) -> None:
         """Use `net` as it is now, fitting again if it is not the one fitted on."""

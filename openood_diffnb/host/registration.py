@@ -12,9 +12,10 @@ import torch
 
 from ..core.checkpoints import read_checkpoint
 from ..core.errors import DiffNBError
+from ..core.execution import pick_device
 from ..detectors.registry import is_postprocessor
 from . import training
-from .importing import import_host, without_cuda
+from .importing import cuda_meaning, import_host
 from .paths import typed
 
 _registered = False
@@ -121,7 +122,7 @@ def _guard_pipelines() -> None:
         if config.pipeline.name == "test_ood" and config.network.name.startswith("resnet"):
             config.network.load_strictly = True
         built = original(config)
-        built.run = without_cuda()(built.run)
+        built.run = cuda_meaning(pick_device())(built.run)
         return built
 
     @_wraps("utils.launch", "launch")
@@ -179,7 +180,20 @@ def _adapt_evaluator() -> None:
 
     Evaluator.eval_ood, Evaluator._classifier_inference = eval_ood, classify
     for method in ("__init__", "eval_ood", "eval_acc", "hyperparam_search"):
-        setattr(Evaluator, method, without_cuda()(getattr(Evaluator, method)))
+        setattr(Evaluator, method, _beside_network(getattr(Evaluator, method)))
+
+
+def _beside_network(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Have the Evaluator put its images on the device that the user put the network on."""
+
+    @functools.wraps(method)
+    def wrapped(self: Any, *args: Any, **kwargs: Any) -> Any:
+        net = self.net if hasattr(self, "net") else args[0] if args else kwargs["net"]
+        weights = net.parameters() if isinstance(net, torch.nn.Module) else iter(())
+        with cuda_meaning(next((weight.device for weight in weights), None) or pick_device()):
+            return method(self, *args, **kwargs)
+
+    return wrapped
 
 
 def _forget(scores: dict[str, Any]) -> None:

@@ -3,7 +3,6 @@
 import base64
 import io
 from collections.abc import Sequence
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,14 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ..benchmark.metrics import RESAMPLES, interval
+from ..benchmark.results import Result
 from ..benchmark.runs import Run
-from ..core.errors import DiffNBError
+from ..core.errors import DiffNBError, suggestion
 from . import plots
-from .exports import by_benchmark, comparison
+from .comparison import by_benchmark, comparisons
+from .sweeps import sweeps
 
+DEFAULT_BASELINES = ("knn", "msp")
 MISSES = 10
 MISS_PIXELS = 96
 
@@ -76,41 +78,59 @@ def _details(run: Run) -> dict[str, Any]:
     }
 
 
-def _differences(runs: Sequence[Run]) -> list[list[str]]:
-    groups = list(runs[0].groups)
-    ranked = sorted(runs, key=lambda run: -run.mean["AUROC"][next(iter(run.groups))])
+def _baseline(runs: Sequence[Run], wanted: str | None) -> Run | None:
+    by_name = {run.name: run for run in runs}
+    preferred = (by_name.get(name) for name in ([wanted] if wanted else DEFAULT_BASELINES))
+    return next(filter(None, preferred), None if wanted else runs[0])
+
+
+def _differences(runs: Sequence[Run], baseline: Run) -> list[list[str]]:
+    groups = list(baseline.groups)
+    others = [run for run in runs if run is not baseline and run.same_images(baseline)]
     rows = [
         [
-            f"{first.name} − {second.name}",
+            run.name,
             *(
-                "{:+.2f} ({:+.2f} to {:+.2f})".format(*paired_difference(first, second, g))
+                "{:+.2f} ({:+.2f} to {:+.2f})".format(*paired_difference(run, baseline, g))
                 for g in groups
             ),
         ]
-        for first, second in combinations(ranked, 2)
-        if first.same_images(second) and list(first.groups) == list(second.groups) == groups
+        for run in sorted(others, key=lambda run: -run.mean["AUROC"][groups[0]])
     ]
     return [["", *groups], *rows] if rows else []
 
 
-def _section(runs: Sequence[Run]) -> dict[str, Any]:
-    cost = plots.cost_figure(runs)
+def _section(results: Sequence[Result], wanted: str | None) -> dict[str, Any]:
+    """OpenOOD's CSV files hold no scores, so they appear in the tables alone."""
+    runs = [result for result in results if isinstance(result, Run)]
+    baseline, cost = _baseline(runs, wanted) if runs else None, plots.cost_figure(runs)
     return {
-        "comparison": comparison(runs),
-        "differences": _differences(runs),
-        "roc": _png(plots.roc_figure(runs)),
+        "baseline": baseline,
+        "differences": _differences(runs, baseline) if baseline else [],
+        "roc": _png(plots.roc_figure(runs)) if runs else None,
         "cost": _png(cost) if cost else None,
+        "sweeps": [(sweep, _png(sweep.figure())) for sweep in sweeps(runs)],
         "details": [_details(run) for run in runs],
     }
 
 
-def render_page(runs: Sequence[Run]) -> str:
+def render_page(
+    results: Sequence[Result],
+    baseline: str | None = None,
+    metrics: Sequence[str] = ("AUROC", "FPR@95"),
+    per_set: bool = False,
+    side_by_side: bool = False,
+) -> str:
+    names = [result.name for result in results if isinstance(result, Run)]
+    if baseline and baseline not in names:
+        raise DiffNBError(f"the baseline `{baseline}` is not a run {suggestion(baseline, names)}")
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
     )
     return environment.get_template("page.html.jinja").render(
-        data_sets=", ".join(dict.fromkeys(run.id_name for run in runs)),
+        data_sets=", ".join(dict.fromkeys(result.board for result in results)),
         resamples=RESAMPLES,
-        benchmarks={caption: _section(alike) for caption, alike in by_benchmark(runs).items()},
+        tables=comparisons(results, metrics, per_set, side_by_side),
+        benchmarks={key: _section(alike, baseline) for key, alike in by_benchmark(results).items()},
     )

@@ -1,5 +1,6 @@
 """Figures about runs. They use no pyplot, so they need no display and share no state."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,6 +29,17 @@ def panels(rows: int, columns: int, width: float = 4.2, height: float = 3.2) -> 
     return figure, axes
 
 
+def line_style(number: int) -> dict[str, Any]:
+    """Ten colours, and then the same again with other dashes."""
+    return {"color": f"C{number % 10}", "ls": ("-", "--", ":", "-.")[number // 10 % 4]}
+
+
+def side_legend(figure: Figure, panel: Axes) -> None:
+    handles, labels = panel.get_legend_handles_labels()
+    wrapped = [textwrap.fill(label, 28) if "$" not in label else label for label in labels]
+    figure.legend(handles, wrapped, loc="outside right upper", frameon=False, fontsize=9)
+
+
 def show_image(panel: Axes, pixels: Tensor, title: str = "", colour: str = "black") -> None:
     panel.imshow(pixels.permute(1, 2, 0).cpu().numpy(), interpolation="nearest")
     panel.set_title(plain(title), fontsize=9, color=colour)
@@ -38,12 +50,11 @@ def draw_roc(panel: Axes, pairs: Sequence[tuple[np.ndarray, np.ndarray]], label:
     """The mean curve over pairs of ID and OOD scores, with ± 1 s.d. between them shaded."""
     curves = np.array([np.interp(ROC_GRID, *roc(*pair)) for pair in pairs])
     mean, spread = curves.mean(0), curves.std(0)
-    (line,) = panel.plot(ROC_GRID, mean, label=plain(label))
+    (line,) = panel.plot(ROC_GRID, mean, label=plain(label), **line_style(len(panel.lines)))
     panel.fill_between(
         ROC_GRID, mean - spread, mean + spread, color=line.get_color(), alpha=0.12, lw=0
     )
     panel.set(xlabel="ID images rejected", ylabel="OOD images caught", xlim=(0, 1), ylim=(0, 1.01))
-    panel.legend(loc="lower right", frameon=False)
 
 
 def draw_histograms(panel: Axes, groups: Mapping[str, np.ndarray], xlabel: str) -> None:
@@ -52,7 +63,7 @@ def draw_histograms(panel: Axes, groups: Mapping[str, np.ndarray], xlabel: str) 
     for name, values in groups.items():
         panel.hist(values.clip(low, high), edges, density=True, alpha=0.5, label=plain(name))
     panel.set(xlabel=xlabel, yticks=[])
-    panel.legend(frameon=False)
+    panel.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
 
 
 def roc_figure(runs: Sequence[Run]) -> Figure:
@@ -63,6 +74,8 @@ def roc_figure(runs: Sequence[Run]) -> Figure:
         for run in (run for run in runs if group in run.groups):
             pairs = [(run.id_conf(s), s[n].conf) for s in run.seeds for n in run.groups[group]]
             draw_roc(panel, pairs, run.name)
+    figure.set_size_inches(4.2 * len(groups) + 2, max(3.8, 0.25 * len(runs)))
+    side_legend(figure, axes[0, 0])
     return figure
 
 
@@ -78,12 +91,14 @@ def cost_figure(runs: Sequence[Run]) -> Figure | None:
     timed = [run for run in runs if run.facts["images_per_second"]]
     if not timed:
         return None
-    figure, axes = panels(1, 1, 7, 3.6)
+    figure, axes = panels(1, 1, 7, max(3.6, 0.25 * len(timed)))
     panel = axes[0, 0]
     for run in timed:
-        cost = 1000 / run.facts["images_per_second"]
-        panel.scatter(cost, run.mean["AUROC"][next(iter(run.groups))], label=plain(run.name))
+        point = 1000 / run.facts["images_per_second"], run.mean["AUROC"][next(iter(run.groups))]
+        number = runs.index(run)  # the colour of its ROC curve
+        style = {"color": line_style(number)["color"], "marker": "osD^"[number // 10 % 4]}
+        panel.scatter(*point, label=plain(run.name), **style)
     group = next(iter(timed[0].groups))
     panel.set(xscale="log", xlabel="milliseconds per image", ylabel=f"{group} AUROC")
-    figure.legend(loc="outside right center", frameon=False)
+    side_legend(figure, panel)
     return figure

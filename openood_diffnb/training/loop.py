@@ -5,12 +5,14 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
+from ..core.batching import Batching
 from ..core.destinations import Destination
 from ..core.errors import DiffNBError
 from ..core.execution import autocast, fastest_precision, pick_device
@@ -23,7 +25,7 @@ from ..denoisers.loading import read_unet, weights_digest
 from ..denoisers.saving import ADDON_FILE, CARD_FILE, Addon, Manifest, save_denoiser
 from ..denoisers.unet import UNetDenoiser
 from . import folder
-from .examples import Examples, Objective
+from .examples import Batch, Examples, Objective
 from .optimisation import SAVE_SECONDS, optimizer_tensors, restore_optimizer, set_learning_rate
 from .recipe import Recipe
 
@@ -39,14 +41,24 @@ class Training:
     """
 
     def __init__(
-        self, denoiser: UNetDenoiser, recipe: Recipe, train: ImageSet, val: ImageSet, out: Path
+        self,
+        denoiser: UNetDenoiser,
+        recipe: Recipe,
+        train: ImageSet,
+        val: ImageSet,
+        out: Path,
+        batch_size: int | None = None,
     ) -> None:
         from diffusers.training_utils import EMAModel
 
         self.denoiser, self.recipe, self.out = denoiser, recipe, out
-        device = pick_device()
+        device, denoiser.batch_size = pick_device(), batch_size
+        if recipe.batch_size < world_size():
+            raise DiffNBError(f"batch_size must be at least the {world_size()} processes")
         with self._claimed():  # refused before the images are read
             denoiser.to(device).speed_up(recipe.compile)
+        factor = CPU_MICRO_BATCH_FACTOR if device.type == "cpu" else 1
+        self.batching = Batching(denoiser.limited(factor * denoiser.max_batch), device)
         self.precision = (
             fastest_precision(device) if recipe.precision == "auto" else recipe.precision
         )
@@ -61,6 +73,7 @@ class Training:
         self.ema = EMAModel(self.weights.values(), decay=recipe.ema, foreach=True)
         self.examples = Examples(train, recipe, denoiser)
         self.validation = Examples(val.spread(recipe.validation_images), recipe, denoiser).fixed()
+        self.fingerprint = self.examples.fingerprint
         self.addon = self._describe_addon()
         self.step = 0
         self.history: list[dict[str, float]] = []
@@ -95,16 +108,14 @@ class Training:
         start = saved = time.monotonic()
         earlier = self.seconds
         with self._claimed() as out, progress("Training", until, "step", initial=self.step) as bar:
-            out_of_time = False
-            while self.step < until and not out_of_time:
-                losses.append(self.train_step())
+            for batch in self.examples.batches(range(self.step, until)):
+                losses.append(self.train_step(batch))
                 now = time.monotonic()
                 if len(losses) == 1:
                     warm = now
                 elif len(losses) == 1 + TIMED_STEPS:
                     self._announce((now - warm) / TIMED_STEPS)
                 self.seconds = earlier + now - start
-                out_of_time = gather(now - start > budget)[0]
                 if out and self.step % self.recipe.validate_every == 0 and self.step < until:
                     self._publish(out)
                 if out and now - saved > SAVE_SECONDS:
@@ -112,6 +123,8 @@ class Training:
                     saved = time.monotonic()
                 bar.set_postfix(loss=f"{losses[-1]:.4f}", refresh=False)
                 bar.update()
+                if budget < math.inf and gather(now - start > budget)[0]:
+                    break
             if out:
                 self._publish(out)
         return sum(losses) / len(losses) if losses else math.nan
@@ -123,25 +136,12 @@ class Training:
             tell("Expected time for the remaining %d steps: %s", left, expected)
         self._announced = True
 
-    def train_step(self) -> float:
+    def train_step(self, batch: Batch) -> float:
         recipe = self.recipe
-        if recipe.batch_size < world_size():
-            raise DiffNBError(f"batch_size must be at least the {world_size()} processes")
         self.denoiser.train()
-        torch.manual_seed(hash((recipe.seed, self.step, rank())) % 2**32)  # for dropout
-        batch = self.examples.batch(self.step)[rank() :: world_size()]
-        size = self.denoiser.max_batch * (
-            CPU_MICRO_BATCH_FACTOR if self.denoiser.device.type == "cpu" else 1
-        )
-        total = 0.0
-        for first in range(0, len(batch), size):
-            last = first + size >= len(batch)
-            with nullcontext() if last or world_size() == 1 else self.model.no_sync():
-                with autocast(self.denoiser.device, self.precision):
-                    errors, losses = self.model(batch[first : first + size])
-                # Gradients are averaged over processes, whose shares may differ in size.
-                self.scaler.scale(losses.sum() * world_size() / recipe.batch_size).backward()
-            total += errors.sum().item()
+        with autocast(self.denoiser.device, self.precision):
+            self.batching.measure(Objective(self.denoiser), batch)
+        total = self.batching.retrying(partial(self._accumulate, batch), len(batch))
         if not math.isfinite(total):
             raise DiffNBError(f"the loss is not finite at step {self.step}; try a lower lr")
         self.scaler.unscale_(self.optimizer)
@@ -150,10 +150,24 @@ class Training:
         set_learning_rate(self.optimizer, recipe.lr, self.step, recipe.warmup, cosine_steps)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        self.optimizer.zero_grad()
         self.ema.step(self.weights.values())
         self.step += 1
         return total / len(batch)
+
+    def _accumulate(self, batch: Batch, size: int) -> float:
+        """Find the gradient, `size` examples at a time. Returns the sum of their errors."""
+        recipe, total = self.recipe, 0.0
+        self.optimizer.zero_grad()
+        torch.manual_seed(hash((recipe.seed, self.step, rank())) % 2**32)  # for dropout
+        for first in range(0, len(batch), size):
+            last = first + size >= len(batch)
+            with nullcontext() if last or world_size() == 1 else self.model.no_sync():
+                with autocast(self.denoiser.device, self.precision):
+                    errors, losses = self.model(batch[first : first + size])
+                # Gradients are averaged over processes, whose shares may differ in size.
+                self.scaler.scale(losses.sum() * world_size() / recipe.batch_size).backward()
+            total += errors.sum().item()
+        return total
 
     @contextmanager
     def _averaged(self) -> Iterator[None]:
@@ -197,7 +211,7 @@ class Training:
             "steps": self.step,
             "reached": self.step,
             "seconds": round(self.seconds),
-            "images": len(self.examples.pixels),
+            "images": len(self.examples.images),
             "validation_loss": validation_loss,
         }
         self.denoiser.card = self.denoiser.card.replace(training=facts)
@@ -217,7 +231,7 @@ class Training:
         notes = {
             "format": folder.STATE_FORMAT,
             "recipe": self.recipe.identity(),
-            "data": self.examples.fingerprint,
+            "data": self.fingerprint,
             "step": self.step,
             "steps": self.recipe.steps,
             "seconds": self.seconds,
@@ -236,7 +250,7 @@ class Training:
         tensors, notes = on_main(lambda: folder.read_state(self.out))
         wanted = self.recipe.identity()
         changed = [f"{k}={v}" for k, v in notes["recipe"].items() if wanted[k] != v]
-        if changed or notes["data"] != self.examples.fingerprint:
+        if changed or not self.examples.match(notes["data"]):
             raise DiffNBError(
                 f"{self.out} was trained with {', '.join(changed) or 'other images'}; use the "
                 "same to continue it, or another --out"

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.execution import pick_device
-from ..data.decoding import Crop
+from ..data.cropping import Crop
 from ..data.folders import read_folder
 from ..data.images import ImageSet
 from .building import build_denoiser
@@ -32,15 +32,21 @@ def train_denoiser(
     size: int | None,
     out: Path,
     seen: Sequence[str] = (),
+    batch_size: int | None = None,
 ) -> Training:
     """Train a denoiser into `out`, or continue the run that is there."""
-    training = Training(build_denoiser(recipe, classes, size, seen), recipe, train, val, out)
+    denoiser = build_denoiser(recipe, classes, size, seen)
+    training = Training(denoiser, recipe, train, val, out, batch_size)
     training.run()
     return training
 
 
 def train_on_folder(
-    folder: Path, configs: Sequence[str], overrides: Mapping[str, Any], out: Path
+    folder: Path,
+    configs: Sequence[str],
+    overrides: Mapping[str, Any],
+    out: Path,
+    batch_size: int | None = None,
 ) -> Training:
     images, names = read_folder(folder, Crop(1, 1))
     recipe = choose_recipe(configs, overrides, None, len(images), out)
@@ -51,6 +57,6 @@ def train_on_folder(
     count = min(recipe.validation_images, max(1, len(images) // VALIDATION_SHARE))
     held = set(images.spread_rows(count))
     kept = images.select(row for row in range(len(images)) if row not in held)
-    training = Training(denoiser, recipe, kept, images.select(sorted(held)), out)
+    training = Training(denoiser, recipe, kept, images.select(sorted(held)), out, batch_size)
     training.run()
     return training

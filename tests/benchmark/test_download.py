@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from openood_diffnb.benchmark.download import IMAGE_SETS
+from openood_diffnb.benchmark.download import archives
 
 SEEDS = "cifar10_resnet18_32x32_base_e100_lr0.1_default"
 PAYLOAD = np.random.RandomState(0).bytes(3 << 20)
@@ -47,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.archives = {name: zipped({"test/0.png": name}) for name in IMAGE_SETS}
+        server.archives = {name: zipped({"test/0.png": name}) for name in archives()}
         server.archives["benchmark_imglist"] = zipped({"benchmark_imglist/cifar10/a.txt": "a"})
         server.archives["cifar10_res18_v1.5"] = zipped({f"{SEEDS}/s0/best.ckpt": "w"})
         server.requests, server.cut = [], {}

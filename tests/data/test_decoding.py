@@ -9,7 +9,8 @@ from PIL import Image
 from torchvision import transforms
 
 from openood_diffnb import DiffNBError
-from openood_diffnb.data.decoding import Crop, to_rgb
+from openood_diffnb.data.cropping import Crop
+from openood_diffnb.data.decoding import to_rgb
 from openood_diffnb.data.folders import find_images
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from openood_diffnb import DiffNBError
-from openood_diffnb.data.decoding import Crop
+from openood_diffnb.data.cropping import Crop
 from openood_diffnb.data.folders import find_images, read_folder
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from openood_diffnb import DiffNBError
-from openood_diffnb.data.decoding import Crop
+from openood_diffnb.data.cropping import Crop
 from openood_diffnb.data.lists import read_list
 
 NAMES = ["a.png", "sub/b 2.png", "sub dir/画像 é.PNG"]

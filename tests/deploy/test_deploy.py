@@ -15,7 +15,7 @@ from torchvision import models
 
 import openood_diffnb
 from openood_diffnb import DiffNBError
-from openood_diffnb.classifiers.loading import load_network
+from openood_diffnb.classifiers.loading import load_model
 from openood_diffnb.core.files import checksums, read_tensors, write_text
 from openood_diffnb.deploy.conformal import p_value
 from openood_diffnb.detectors.registry import Setup
@@ -300,7 +300,7 @@ def test_threads_and_worker_processes_give_the_serial_verdicts(saved, folders, t
 
 
 def test_a_fitted_detector_is_not_changed_by_later_training(folders, checkpoint):
-    net = load_network(str(checkpoint))
+    net = load_model(str(checkpoint)).net
     detector = openood_diffnb.fit(folders / "train", net, "msp", normalization="half")
     before = detector.score(folders / "new")
     net.fc.weight.data.zero_()

@@ -7,10 +7,10 @@ import shutil
 import numpy as np
 import pytest
 
+from openood_diffnb.benchmark.boards import boards
 from openood_diffnb.benchmark.runs import Run
 from openood_diffnb.benchmark.score_files import read_scores, write_scores
 from openood_diffnb.detectors.scoring import Scores
-from openood_diffnb.report.exports import OFFICIAL_SIZES
 from openood_diffnb.report.page import paired_difference
 from openood_diffnb.report.plots import roc_figure
 
@@ -57,7 +57,7 @@ def test_exports_keep_text_as_text(diffnb, runs):
 
 
 def test_the_leaderboard_row_needs_the_official_sizes(diffnb, runs):
-    sizes, folder = dict(OFFICIAL_SIZES["cifar10"]), runs / "msp"
+    sizes, folder = dict(boards()["cifar10"].sizes), runs / "msp"
     names = list(sizes)
     edit_facts(
         folder,

@@ -1,4 +1,4 @@
-"""DiffKNN, our own method: the classifier's opinion, checked against the denoiser's."""
+"""DiffKNN, our own method: the classifier's opinion, checked against a second one."""
 
 from .detector import DiffKNN
 

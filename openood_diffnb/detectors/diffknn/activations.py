@@ -7,21 +7,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
+from ...classifiers.maps import channel_statistics
 from ...core.execution import autocast
+from ...data.images import pool_grid
 from ...denoisers.tapped import TappedUNet
 from ...denoisers.unet import UNetDenoiser
 from ..stages import ImageStage
 
 CONTENT_SIZE = 1024  # a narrow UNet is pooled over a grid, to give about this many values
-
-
-def channel_statistics(maps: Tensor) -> Tensor:
-    """Each channel's mean and log s.d."""
-    mean = maps.mean((2, 3), keepdim=True)
-    variance = (maps - mean).square_().mean((2, 3))
-    return torch.cat([mean.flatten(1), (variance + 1e-8).log() / 2], 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +52,9 @@ class Activations(ImageStage):
         return 2 * sum(tap.out_channels for tap in self._texture_taps)
 
     def compute(self, pixels: Tensor, *_: Tensor) -> Tensor:
-        return torch.cat(
-            [self._summarise(piece) for piece in pixels.split(self.denoiser.max_batch)]
-        )
+        return self.denoiser.in_batches(self._summarise, pixels)[0]
 
-    def _summarise(self, pixels: Tensor) -> Tensor:
+    def _summarise(self, pixels: Tensor) -> list[Tensor]:
         denoiser, first = self.denoiser, len(self._texture_taps)
         x = denoiser.encode(pixels)
         x = x * denoiser.schedule.scales(self.timestep, x)[0]
@@ -73,5 +65,5 @@ class Activations(ImageStage):
         coarsest = min(side for level in maps[first:] for side in level.shape[2:])
         grid = max(1, min(coarsest, math.isqrt(CONTENT_SIZE // channels)))
         texture = [channel_statistics(level.float()) for level in maps[:first]]
-        content = [F.adaptive_avg_pool2d(level.float(), grid).flatten(1) for level in maps[first:]]
-        return torch.cat(texture + content, 1)
+        content = [pool_grid(level.float(), grid).flatten(1) for level in maps[first:]]
+        return [torch.cat(texture + content, 1)]

@@ -1,133 +1,100 @@
-"""DiffKNN's score."""
+"""What DiffKNN does whatever gives the second opinion, and the choice of that."""
 
 from itertools import compress
 from typing import Any
 
 import torch
-from pydantic import Field
 from torch import Tensor
-from torch.nn import functional as F
 
+from ...classifiers.base import Classifier
+from ...classifiers.maps import SUMMARIES
 from ...core.errors import DiffNBError
-from ...core.files import Tensors, under
+from ...core.files import Tensors
 from ...data.images import ImageSet
+from ...denoisers.catalogue import offered_for
 from ..base import Context, Detector
-from ..features import FeatureBank, Features
-from ..nearest import NeighborCount, kth_distance, nearest, neighbor_counts
-from ..with_denoiser import DenoiserOptions, DiffusionDetector, choose_denoiser
-from .activations import Activations
-from .gaussian import unusualness
-from .opinion import MIN_IMAGES, ProbeRecipe, SecondOpinion
-from .probe import class_evidence, run_probe
+from ..features import Features
+from ..nearest import Bank
+from ..with_denoiser import choose_denoiser
+from .opinion import ProbeRecipe
+from .options import DEFAULTS, DiffKNNOptions
 from .views import LOOKS, look_at
 
-MOST_NEIGHBORS = 20  # with K: auto
+MAX_MAPS_SIDE = 64  # for larger images the further passes would cost more than they give
 LOGIT_MARGIN = 6  # the logits are scaled so that the top one leads their mean by this, on average
 # A look counts only if this share of some training images keep their class: digits have no mirror.
 STEADY_SHARE, STEADY_TRIAL_IMAGES = 0.9, 500
 
 
-class DiffKNNOptions(ProbeRecipe, DenoiserOptions):
-    timestep: int = Field(ge=0)
-    looks: int = Field(ge=1, le=len(LOOKS))
-    K: NeighborCount
-    logit_peak: float = Field(gt=0)
-    probe_share: float = Field(ge=0)
-    agreement_weight: float = Field(ge=0)
-    distance_weight: float = Field(ge=0)
-    content_weight: float = Field(ge=0)
-    texture_weight: float = Field(ge=0)
+class DiffKNN(Detector[DiffKNNOptions]):
+    """conf = the sum of `weigh`'s terms: agreement, less distance, less unusualness.
 
-
-class DiffKNN(DiffusionDetector[DiffKNNOptions]):
-    """conf = a log sum_y exp(l_y) p(y, ordinary) - d D_K - c M_content - t M_texture.
-
-    l are the classifier's scaled logits, averaged over a few looks at the image, and p is a probe
-    on the denoiser's activations, so the first term is high only if both name the same class. D_K
-    is the squared distance to the K-th nearest training image in their joint feature space, and the
-    M are standardised log Mahalanobis distances of the activations. See docs/diffknn.md.
+    Agreement is high only if the classifier and a second opinion name the same class. Distance is
+    to the training images, in the features of both. See docs/diffknn.md.
     """
 
     options_type = DiffKNNOptions
-    classifier_outputs = ("logits", "feature")
-    needs_training_images = needs_labels = True
+    needs_training_images = True
+    features: Features
+    bank: Bank
 
     @classmethod
-    def variant(cls, options: DiffKNNOptions, context: Context) -> tuple[type[Detector[Any]], Any]:
-        return cls, choose_denoiser(options, context, conditional=False)
+    def variant(
+        cls, options: DiffKNNOptions, context: Context, classifier: Classifier
+    ) -> tuple[type[Detector[Any]], Any]:
+        from .with_classifier import ClassifierDiffKNN
+        from .with_unet import UNetDiffKNN
 
-    def prepare(self) -> None:
-        super().prepare()
-        self.require_timestep(self.options.timestep)
-        activations = Activations(self.denoiser.backbone(), self.options.timestep)
-        self.opinion = SecondOpinion(activations, ProbeRecipe.part_of(self.options))
-        self.features = Features(self.outputs)
-        self.survey = FeatureBank(self.features)
+        named = options.denoiser != "auto"
+        if named and options.opinion not in ("auto", "denoiser"):
+            raise DiffNBError(f"opinion={options.opinion} uses no denoiser, but one is set")
+        if options.opinion != "auto":
+            opinion = options.opinion
+        elif named or offered_for(context.data_name, conditional=False, only_defaults=True):
+            opinion = "denoiser"
+        else:
+            small = max(classifier.shape) <= MAX_MAPS_SIDE
+            opinion = "maps" if small and classifier.has(*SUMMARIES) else "feature"
+        options = options.with_defaults({"opinion": opinion, **DEFAULTS[opinion]})
+        if opinion == "denoiser":
+            return UNetDiffKNN, choose_denoiser(options, context, conditional=False)
+        return ClassifierDiffKNN, options
 
-    @property
-    def chunk_size(self) -> int:
-        return 4 * self.denoiser.max_batch
-
-    def declarations(self) -> dict[str, Any]:
-        declared = super().declarations()
-        probe = "a probe trained on the in-distribution labels"
-        return {**declared, "extra_model": f"{declared['extra_model']} and {probe}"}
-
-    def reference_images(self, train: ImageSet) -> ImageSet:
-        return train.sample(self.options.probe_images)
-
-    def learn(self, train: ImageSet) -> Tensors:
-        if len(train) < MIN_IMAGES:
-            raise DiffNBError(f"diffknn needs {MIN_IMAGES} training images, and got {len(train)}")
-        images = self.reference_images(train)
-        return self._learn_classifier(images) | self.opinion(images)
-
-    def _learn_classifier(self, images: ImageSet) -> Tensors:
-        found, labels = self.survey(images), torch.tensor(images.labels)
-        pred, trial = found["pred"], images.spread_rows(STEADY_TRIAL_IMAGES)
-        pixels = images.read(trial)
-        again = [self.features.of(look_at(pixels, look))[0].argmax(1) for look in LOOKS]
-        return {
-            "classifier_bank": found["bank"],
-            "class_sizes": pred.bincount(minlength=self.classifier.classes),
-            # The classifier may number the classes differently, or know more of them.
-            "columns": torch.stack([pred[labels == y].mode().values for y in labels.unique()]),
-            "logit_scale": LOGIT_MARGIN / found["lead"].mean().clamp_min(1e-6),
-            "steady": (torch.stack(again) == pred[trial]).float().mean(1) >= STEADY_SHARE,
-        }
-
-    def _look(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """`pred`, and the logits and the unit feature over the looks."""
-        looks = compress(LOOKS[: self.options.looks], self.state["steady"].tolist())
-        logits, features = zip(*(self.features.of(look_at(pixels, x)) for x in looks), strict=True)
-        feature = F.normalize(torch.stack(features), dim=2).mean(0)
-        return logits[0].argmax(1), torch.stack(logits).mean(0), F.normalize(feature)
-
-    def _joint_space(self, feature: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """The images, and the training images, in both models' features together."""
-        weight, state = self.options.probe_share**0.5, self.state
-        return (
-            torch.cat([feature, weight * F.normalize(hidden)], 1),
-            torch.cat([state["classifier_bank"], weight * state["probe_bank"]], 1),
-        )
+    def weigh(self, pixels: Tensor) -> tuple[Tensor, Tensors, list[Tensor]]:
+        """`pred`, the weighted terms by name, and the images' places in the bank's space."""
+        raise NotImplementedError
 
     def score(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        options, state = self.options, self.state
-        pred, logits, feature = self._look(pixels)
-        texture, content = self.opinion.describe(pixels)
-        hidden, probe_logits = run_probe(under("probe", state), content)
-        scaled = (logits - logits.mean(1, keepdim=True)) * state["logit_scale"]
-        # Confidence beyond what training images get is a mark of an attack, and counts against.
-        scaled = torch.minimum(scaled, 2 * options.logit_peak - scaled)
-        evidence = scaled[:, state["columns"]] + class_evidence(probe_logits, state["ordinary"])
-        counts = neighbor_counts(options.K, MOST_NEIGHBORS, state, pred)
-        return pred, (
-            options.agreement_weight * evidence.logsumexp(1)
-            - options.distance_weight * kth_distance(*self._joint_space(feature, hidden), counts)
-            - options.content_weight * unusualness(under("content", state), content)
-            - options.texture_weight * unusualness(under("texture", state), texture)
-        )
+        pred, terms, _ = self.weigh(pixels)
+        return pred, torch.stack(list(terms.values())).sum(0)
 
     def nearest_references(self, pixels: Tensor, count: int) -> Tensor:
-        hidden = run_probe(under("probe", self.state), self.opinion.describe(pixels)[1])[0]
-        return nearest(*self._joint_space(self._look(pixels)[2], hidden), count)[1]
+        return self.bank.nearest(self.weigh(pixels)[2], count)[1]
+
+    def probe_recipe(self, view_share: float) -> ProbeRecipe:
+        options = self.options
+        return ProbeRecipe(
+            seed=options.seed,
+            view_images=round(view_share * int(options.probe_images)),
+            probe_epochs=int(options.probe_epochs),
+            views=options.views,
+        )
+
+    def steady_looks(self, images: ImageSet, pred: Tensor) -> Tensor:
+        """Which of the looks to use, given the class of each of the training images."""
+        looks, trial = LOOKS[1 : int(self.options.looks)], images.spread_rows(STEADY_TRIAL_IMAGES)
+
+        def classes(pixels: Tensor) -> Tensor:
+            return torch.stack(
+                [self.features.of(look_at(pixels, x))[0].argmax(1) for x in looks], 1
+            )
+
+        if not looks:
+            return torch.tensor([True])
+        kept = (images.select(trial).map(classes, "Looks") == pred[trial, None]).float().mean(0)
+        return torch.cat([torch.tensor([True]), kept >= STEADY_SHARE])
+
+    def look(self, pixels: Tensor) -> list[Tensors]:
+        """The classifier's outputs for each look. The first is the image as it is."""
+        looks = compress(LOOKS[: int(self.options.looks)], self.state["steady"].tolist())
+        return [self.features.parts(look_at(pixels, look)) for look in looks]

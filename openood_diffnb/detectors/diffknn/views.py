@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -21,7 +22,15 @@ class View:
 def _wrap(image: Tensor, variant: int) -> Tensor:
     """Shift by about half the image with wrap-around, which cuts the object into four."""
     steps = (variant % 13, variant // 13 % 13)
-    return image.roll([image.shape[-1] * (10 + step) // 32 for step in steps], (1, 2))
+    shifts = [side * (10 + step) // 32 for side, step in zip(image.shape[1:], steps, strict=True)]
+    return image.roll(shifts, (1, 2))
+
+
+def _turn(quarters: int, image: Tensor, _: int) -> Tensor:
+    turned = image.rot90(quarters, (1, 2))
+    return (
+        turned if turned.shape == image.shape else F.interpolate(turned[None], image.shape[1:])[0]
+    )
 
 
 def _recolour(image: Tensor, variant: int) -> Tensor:
@@ -31,9 +40,7 @@ def _recolour(image: Tensor, variant: int) -> Tensor:
 
 ORIGINAL = View("original", 1, lambda image, _: image)
 ALTERED = (
-    View("rotation", 1 / 3, lambda image, _: image.rot90(1, (1, 2))),
-    View("rotation", 1 / 3, lambda image, _: image.rot90(2, (1, 2))),
-    View("rotation", 1 / 3, lambda image, _: image.rot90(3, (1, 2))),
+    *(View("rotation", 1 / 3, partial(_turn, quarters)) for quarters in (1, 2, 3)),
     View("wrap", 1 / 6, _wrap),
     View("colour", 1 / 6, _recolour),
 )
@@ -57,8 +64,8 @@ LOOKS = ((False, 0, 0), (True, 0, 0), (False, 1, 1), (True, -1, -1), (False, -2,
 
 
 def look_at(pixels: Tensor, look: tuple[bool, int, int]) -> Tensor:
-    size = pixels.shape[-1]
-    up, left = (round(step * size / 32) for step in look[1:])
+    height, width = pixels.shape[2:]
+    up, left = round(look[1] * height / 32), round(look[2] * width / 32)
     margin = max(abs(up), abs(left))
     padded = F.pad(pixels.flip(3) if look[0] else pixels, [margin] * 4, mode="reflect")
-    return padded.narrow(2, margin + up, size).narrow(3, margin + left, size)
+    return padded.narrow(2, margin + up, height).narrow(3, margin + left, width)

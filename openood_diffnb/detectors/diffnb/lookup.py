@@ -1,5 +1,6 @@
 """DiffNB with the exact denoiser, whose neighbours are training images and can be looked up."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,18 +12,21 @@ from ...core.files import Tensors
 from ...data.images import ImageSet, resize
 from ...denoisers.exact import describe_exact
 from ..base import Detector
-from ..features import Features
+from ..features import Features, bank_limit
 from ..nearest import neighbor_counts
 from ..stages import SetStage
 from . import formula
 from .options import DiffNBOptions
 
 THUMBNAIL_SIDE = 16
-MAX_BANK_VALUES = 2**27  # half a gigabyte
+
+
+def _side(shape: Sequence[int]) -> int:
+    return min(THUMBNAIL_SIDE, *shape)
 
 
 def thumbnails(pixels: Tensor) -> Tensor:
-    side = min(THUMBNAIL_SIDE, pixels.shape[-1])
+    side = _side(pixels.shape[2:])
     return resize(pixels / 127.5 - 1, (side, side)).flatten(1)
 
 
@@ -58,7 +62,7 @@ class NeighborBank(SetStage):
 
         (images,), classifier = sets, self.features.outputs.classifier
         rows = images.map(describe, "Features", classifier.max_batch)
-        pred, small, values = rows.tensor_split([1, 1 + thumbnails(images.read([0])).shape[1]], 1)
+        pred, small, values = rows.tensor_split([1, 1 + 3 * _side(classifier.shape) ** 2], 1)
         centre = small.mean(0)
         projection = principal_projection(small.sub_(centre), self.components)
         return {
@@ -88,8 +92,8 @@ class LookupDiffNB(Detector[DiffNBOptions]):
         self.bank = NeighborBank(Features(self.outputs), in_pixels, self.options.components)
 
     def reference_images(self, train: ImageSet) -> ImageSet:
-        width = self.bank.values(train.read([0]))[1].shape[1]
-        return train.sample(min(self.options.bank_images, max(1, MAX_BANK_VALUES // width)))
+        width = train.image_bytes if self.bank.in_pixels else self.outputs.widths[-1]
+        return train.sample(min(self.options.bank_images, bank_limit(width)))
 
     def learn(self, train: ImageSet) -> Tensors:
         state = self.bank(self.reference_images(train))

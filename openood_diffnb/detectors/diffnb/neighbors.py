@@ -9,7 +9,7 @@ from ...denoisers.base import Denoiser
 from ...denoisers.generation import invert
 from ...diffusion.noise import Noise, image_generators
 from ...diffusion.samplers import SamplerName, clipped, run_sampler
-from ..nearest import nearest
+from ..nearest import Bank
 from ..stages import ImageStage
 from .options import Sampling
 
@@ -22,7 +22,8 @@ def nearest_in_pixels(pixels: Tensor, bank: Tensor, count: int) -> Tensor:
     dtype = torch.float32 if bank.device.type == "mps" else torch.float64
     queries = pixels.to(bank.device).flatten(1).to(dtype)
     found = [
-        nearest(queries, part.flatten(1).to(dtype), count) for part in bank.split(SEARCH_BLOCK)
+        Bank(part.flatten(1).to(dtype)).nearest([queries], count)
+        for part in bank.split(SEARCH_BLOCK)
     ]
     rows = torch.cat([rows + SEARCH_BLOCK * i for i, (_, rows) in enumerate(found)], 1)
     order = torch.cat([distances for distances, _ in found], 1).argsort(dim=1, stable=True)

@@ -1,6 +1,6 @@
 """The options of `diffnb`, and the defaults that depend on the denoiser."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -53,6 +53,3 @@ class DiffNBOptions(Sampling, BankOptions):
     lead_power: Annotated[float, Field(ge=0, le=10)] | Auto
     lookup: bool
     components: int = Field(ge=1, le=768)
-
-    def with_defaults(self, defaults: dict[str, Any]) -> Self:
-        return self.replace(**{k: v for k, v in defaults.items() if getattr(self, k) == "auto"})

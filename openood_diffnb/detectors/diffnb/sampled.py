@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...classifiers.base import Classifier
 from ...data.images import resize
 from ...denoisers.exact import EXACT
 from ..base import Context, Detector
@@ -25,7 +26,9 @@ class DiffNB(DiffusionDetector[DiffNBOptions]):
     options_type = DiffNBOptions
 
     @classmethod
-    def variant(cls, options: DiffNBOptions, context: Context) -> tuple[type[Detector[Any]], Any]:
+    def variant(
+        cls, options: DiffNBOptions, context: Context, classifier: Classifier
+    ) -> tuple[type[Detector[Any]], Any]:
         conditional = options.neighborhood == "conditional"
         if options.lookup and conditional and options.denoiser in ("auto", EXACT):
             return LookupDiffNB, options.with_defaults({"denoiser": EXACT, **LOOKUP_DEFAULTS})
@@ -48,7 +51,7 @@ class DiffNB(DiffusionDetector[DiffNBOptions]):
     def chunk_size(self) -> int:
         # A long schedule gets a small chunk, so that its scores are stored often.
         rows = self.denoiser.max_batch * min(1, 20 / self.options.steps)
-        return max(1, int(rows / int(self.options.repeats)))
+        return max(1, int(min(rows, self.classifier.max_chunk) / int(self.options.repeats)))
 
     def prepare(self) -> None:
         super().prepare()

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from openood_diffnb import DiffNBError
-from openood_diffnb.cli.selection import choose_setups
 from openood_diffnb.core.options import parse_assignments
 from openood_diffnb.detectors.registry import Setup, postprocessor_names
+from openood_diffnb.runner.selection import choose_setups
 
 
 def test_an_untidy_config_reads_as_a_clean_one(tmp_path):

@@ -1,0 +1,41 @@
+"""The options of `diffknn`, and the defaults that depend on the second opinion."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ...core.options import Listed
+from ..nearest import NeighborCount
+from ..with_denoiser import DenoiserOptions
+from .views import LOOKS
+
+MIN_IMAGES = 20
+Auto = Literal["auto"]
+Weight = Annotated[float, Field(ge=0)] | Auto
+Views = Listed[Literal["rotation", "wrap", "colour"]]
+OPINIONS = ("denoiser", "maps", "feature")
+# What `auto` means with each of those. All were chosen on validation images.
+_AUTO = {
+    "probe_images": (20_000, 50_000, 50_000),
+    "probe_epochs": (12, 8, 8),
+    "looks": (6, 2, 1),
+    "distance_weight": (12, 1.5, 1),
+    "content_weight": (0.6, 0, 0),
+}
+DEFAULTS = {name: {k: v[place] for k, v in _AUTO.items()} for place, name in enumerate(OPINIONS)}
+
+
+class DiffKNNOptions(DenoiserOptions):
+    opinion: Literal["auto", "denoiser", "maps", "feature"]
+    timestep: int = Field(ge=0)
+    probe_images: Annotated[int, Field(ge=MIN_IMAGES, le=200_000)] | Auto
+    probe_epochs: Annotated[int, Field(ge=1, le=1000)] | Auto
+    views: Views
+    looks: Annotated[int, Field(ge=1, le=len(LOOKS))] | Auto
+    K: NeighborCount
+    logit_peak: float = Field(gt=0)
+    probe_share: float = Field(ge=0)
+    agreement_weight: float = Field(ge=0)
+    distance_weight: Weight
+    content_weight: Weight
+    texture_weight: float = Field(ge=0)

@@ -1,0 +1,1 @@
+"""Whole jobs, which may mix our postprocessors with OpenOOD's: `evaluate` and `compare`."""
