@@ -6,6 +6,7 @@
 #   wrapper:  the network that OpenOOD's Evaluator puts around the classifier
 #   order:    the options that `set_hyperparam` takes, where its sweep lists others
 #   below_feature: an option that must be less than the feature's length
+#   batches:  the fewest batches that its set-up works with
 #   refused:  why it cannot run
 adascale_a: {lists: [val], needs: [head], wrapper: AdaScaleANet, packages: [statsmodels]}
 adascale_l: {lists: [val], needs: [head], wrapper: AdaScaleLNet, packages: [statsmodels]}
@@ -23,6 +24,7 @@ grood:
   lists: [train, ood_val]
   needs: [stages]
   packages: [faiss]
+  batches: 5
   order: [pre_layer_indx, lam, k, sampling_ratio, use_gaussian_noise]
 klm: {lists: [val]}
 knn: {lists: [train], needs: [feature], packages: [faiss]}
@@ -42,7 +44,6 @@ rmds: {lists: [train], needs: [feature]}
 rotpred: {network: RotNet}
 scale: {needs: [head], wrapper: ScaleNet}
 she: {lists: [train], needs: [feature]}
-ssd: {lists: [train], needs: [levels]}
 t2fnorm: {network: T2FNormNet}
 temp_scaling: {lists: [val]}
 vim: {lists: [train], needs: [head], below_feature: dim}
@@ -52,6 +53,7 @@ draem: {refused: *anomaly}
 dsvdd: {refused: *anomaly}
 patchcore: {refused: *anomaly}
 rd4ad: {refused: *anomaly}
+ssd: {refused: "its code fails on data of more than one class"}
 ensemble: {refused: "it loads its own networks from a config's paths"}
 mos: {refused: "it needs a network trained on groups of classes, and that trainer's config"}
 opengan: {refused: "it needs a trained discriminator beside the classifier"}

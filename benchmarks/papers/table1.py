@@ -47,6 +47,10 @@ def main(lab: Lab, retrained: tuple[str, ...]) -> None:
     checkpoints = parse_assignments(retrained)
     if unknown := checkpoints.keys() - RETRAINED.keys():
         raise click.UsageError(f"--retrained takes {', '.join(RETRAINED)}, not {min(unknown)}")
+    make_table(lab, checkpoints)
+
+
+def make_table(lab: Lab, checkpoints: dict[str, str]) -> None:
     runs = [run_retrained(lab, name, Path(path)) for name, path in checkpoints.items()]
     possible, impossible = our_rows(lab)
     runs += compare(lab, [*PAPER_BASELINES, *possible])

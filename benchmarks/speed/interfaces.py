@@ -14,10 +14,15 @@ from openood_diffnb.data.images import ImageSet
 from openood_diffnb.detectors.registry import Setup
 from openood_diffnb.detectors.scoring import fit
 
-from ..lab import PUBLIC_CIFAR10, Lab, empty_cache, experiment, seconds
+from ..comparison import setup_of
+from ..lab import Lab, empty_cache, experiment, seconds
 from .commands import diffnb_command, measure
 
-DEFAULT = ("msp=5000", "knn=5000", "diffknn=5000", "diffnb=5000", "condrecon=20")
+DEFAULT = (
+    *(f"{name}=5000" for name in ("msp", "energy", "knn", "diffnb", "diffknn opinion=maps")),
+    "diffknn denoiser=google/ddpm-cifar10-32=5000",
+    "condrecon denoiser=cifar10-small=20",
+)
 TRAINING_IMAGES = 200
 HEADER = (
     *("Detector", "Interface", "1 image, s", "100, s"),
@@ -105,8 +110,7 @@ class Workbench:
 @click.option(
     "--detector", "sizes", multiple=True, default=DEFAULT, show_default=True, metavar="NAME=IMAGES"
 )
-@click.option("--conditional", default="cifar10-small", help="The denoiser of condrecon.")
-def main(lab: Lab, sizes: tuple[str, ...], conditional: str) -> None:
+def main(lab: Lab, sizes: tuple[str, ...]) -> None:
     """Each detector through Python, `diffnb eval`, `diffnb score` and OpenOOD's Evaluator.
 
     The calls are made in this process, so the time for one image is an interface's set-up; the
@@ -115,16 +119,15 @@ def main(lab: Lab, sizes: tuple[str, ...], conditional: str) -> None:
     openood_diffnb.register()
     pool = lab.benchmark.train.select(range(1, len(lab.benchmark.train), 2))
     rows: list[Sequence[object]] = [HEADER]
-    for name, _, most in (size.partition("=") for size in sizes):
-        sources = {"condrecon": conditional, "diffknn": lab.denoiser_source or PUBLIC_CIFAR10}
-        setup = lab.setup(name, **({"denoiser": sources[name]} if name in sources else {}))
+    for name, _, most in (size.rpartition("=") for size in sizes):
+        setup = setup_of(lab, name)
         counts = sorted({1, min(100, int(most)), int(most)})
         times: dict[str, dict[int, float]] = {}
         with tempfile.TemporaryDirectory() as scratch, empty_cache() as cache:
             bench = Workbench(lab, setup, Path(scratch))
             for count in (1, *counts):  # the first round warms up
                 for interface, call in bench.interfaces(pool.spread(count)).items():
-                    for kind in ("Scores", "Activations", "Neighbors", "Errors"):
+                    for kind in ("Scores", "Features", "Activations", "Neighbors", "Errors"):
                         shutil.rmtree(
                             next(cache.glob(f"*/{kind}"), cache / kind), ignore_errors=True
                         )

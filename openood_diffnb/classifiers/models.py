@@ -19,6 +19,7 @@ from ..data.cropping import Shape
 from ..data.preprocessing import Pipeline, Preprocessing
 from .base import Classifier
 from .exporting import to_onnx
+from .levels import first_tensor
 from .network import TorchClassifier
 from .portable import OnnxClassifier
 
@@ -90,7 +91,7 @@ class Model:
             raise DiffNBError("--feature-layer needs a PyTorch module, not a script or a graph")
         if self.shape not in (None, shape):
             raise DiffNBError(f"the classifier takes images of {self.shape}, not of {shape}")
-        graph = to_onnx(self.net, _example(self.net, shape)) if scripted else self._graph
+        graph = _script_to_onnx(self.net, shape) if scripted else self._graph
         found = OnnxClassifier(
             adapt_graph(graph, normalization, shape, False), shape, device, batch_size
         )
@@ -101,15 +102,26 @@ class Model:
         )
 
 
-def _example(script: nn.Module, shape: Shape) -> torch.Tensor:
-    """A batch that the module takes: of three channels, or of one."""
+class _LogitsOf(nn.Module):
+    def __init__(self, script: nn.Module) -> None:
+        super().__init__()
+        self.script = script
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return first_tensor(self.script(x))
+
+
+def _script_to_onnx(script: nn.Module, shape: Shape) -> Any:
+    """TorchScript does not say whether it takes three channels or one."""
     weight, failures = next(script.parameters(), torch.empty(0)), []
     for channels in (3, 1):
         try:
-            script.eval()(example := weight.new_zeros(2, channels, *shape))
-            return example
+            output = script.eval()(example := weight.new_zeros(2, channels, *shape))
         except (RuntimeError, torch.jit.Error) as error:
             failures.append(str(error).strip().rpartition("\n")[2])
+            continue
+        plain = isinstance(output, torch.Tensor)
+        return to_onnx(script if plain else torch.jit.trace(_LogitsOf(script), example), example)
     raise DiffNBError(f"the classifier does not map images of {shape} to logits: {failures[0]}")
 
 

@@ -127,6 +127,8 @@ class HostJob:
 
     def _run_safely(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         size, device = self.classifier.batch_size or HOST_BATCH, self.classifier.device
+        if self.needs.batches > 1:
+            size = min(size, -(-len(self.lists["train"]) // self.needs.batches))
         try:
             with cuda_meaning(device):
                 return Batching(size, device).retrying(self._run, size)
@@ -187,6 +189,7 @@ class HostJob:
         loaders = {
             name: self._loader(x) for name, x in (self.lists | {"test": benchmark.test}).items()
         }
+        postprocessor.dataset_name = benchmark.name  # grood reads it, and nothing sets it
         postprocessor.setup(net, loaders, {"val": loaders.get("ood_val")})
         return postprocessor
 

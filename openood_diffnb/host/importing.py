@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
@@ -98,5 +98,17 @@ def cuda_meaning(device: torch.device) -> Iterator[None]:
         narrow = device.type == "mps" and tensor.dtype == torch.float64
         return tensor.to(device, torch.float32 if narrow else tensor.dtype)
 
-    with patch.object(torch.Tensor, "cuda", move):
+    def ones(*size: Any, **options: Any) -> torch.Tensor:
+        wanted = options.pop("device", None)
+        return host_ones(*size, device=device if wanted == "cuda" else wanted, **options)
+
+    def floats(values: Any) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.float32, device=device)
+
+    host_ones = torch.ones
+    with ExitStack() as patches:
+        patches.enter_context(patch.object(torch.Tensor, "cuda", move))
+        if device.type != "cuda":  # the two other ways in which its postprocessors name CUDA
+            patches.enter_context(patch.object(torch, "ones", ones))
+            patches.enter_context(patch.object(torch.cuda, "FloatTensor", floats))
         yield

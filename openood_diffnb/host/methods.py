@@ -23,6 +23,7 @@ class Needs(Options):
     wrapper: str | None = None
     order: list[str] | None = None
     below_feature: str | None = None
+    batches: int = 1
     refused: str | None = None
 
 
@@ -41,8 +42,6 @@ def host_setup(name: str) -> Setup:
     method, folder = name.removeprefix(PREFIX), import_host() / "configs" / "postprocessors"
     if method not in (known := host_postprocessors()):
         raise DiffNBError(f"OpenOOD has no `{method}` either {suggestion(method, known)}")
-    if reason := needs_of(method).refused:
-        raise DiffNBError(f"OpenOOD's `{method}` cannot run here: {reason}")
     if (path := next(folder.glob(f"{method}.y*ml"), None)) is None:
         raise DiffNBError(f"{folder} has no {method}.yml")
     given = section(read_config(path), "postprocessor", path)

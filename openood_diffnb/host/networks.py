@@ -126,4 +126,4 @@ def host_network(classifier: Classifier, method: str) -> nn.Module:
         net = getattr(importlib.import_module("openood.evaluation_api.evaluator"), needs.wrapper)(
             net
         )
-    return net.eval()
+    return net.eval().requires_grad_(False)

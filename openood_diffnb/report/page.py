@@ -79,9 +79,9 @@ def _details(run: Run) -> dict[str, Any]:
 
 
 def _baseline(runs: Sequence[Run], wanted: str | None) -> Run | None:
-    by_name = {run.name: run for run in runs}
-    preferred = (by_name.get(name) for name in ([wanted] if wanted else DEFAULT_BASELINES))
-    return next(filter(None, preferred), None if wanted else runs[0])
+    if wanted:
+        return next((run for run in runs if run.name == wanted), None)
+    return next((run for name in DEFAULT_BASELINES for run in runs if run.method == name), runs[0])
 
 
 def _differences(runs: Sequence[Run], baseline: Run) -> list[list[str]]:

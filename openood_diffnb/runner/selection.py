@@ -19,8 +19,10 @@ from ..detectors.registry import Setup, is_postprocessor, postprocessor_names
 def _default_setup(name: str) -> Setup:
     if is_postprocessor(name):
         return Setup.named(name)
-    from ..host.methods import host_setup
+    from ..host.methods import PREFIX, host_setup, needs_of
 
+    if reason := needs_of(name.removeprefix(PREFIX)).refused:
+        raise DiffNBError(f"OpenOOD's `{name}` cannot run here: {reason}")
     try:
         return host_setup(name)
     except DiffNBError as error:

@@ -37,8 +37,12 @@ def build_denoiser(
         unet = _new_unet(recipe, recipe.image_size or data_size or DEFAULT_IMAGE_SIZE, classes)
         return UNetDenoiser(unet, linear_scheduler(recipe.prediction), card, SOURCE)
     base = read_unet(recipe.pretrained)
-    if base.unet.class_embedding is not None:
-        raise DiffNBError(f"pretrained must be unconditional, and {base.source} has classes")
+    labelled = base.unet.class_embedding is not None
+    if labelled and (recipe.addon != "none" or base.label_count != classes + 1):
+        raise DiffNBError(
+            f"pretrained must be unconditional, or to be trained on whole with its own classes, "
+            f"and {base.source} has {base.label_count} labels"
+        )
     if (size := recipe.image_size or data_size or base.shape[1]) != base.shape[1]:
         raise DiffNBError(
             f"{base.source} takes {base.shape[1]}-pixel images, not {size}; "
@@ -47,7 +51,7 @@ def build_denoiser(
     card = card.replace(patch=base.card.patch, seen=sorted({*seen, *base.card.seen}))
     if recipe.addon != "none":
         return attach(recipe.addon, recipe.addon_size, base.unet, base.scheduler, card, SOURCE)
-    if classes:
+    if classes and not labelled:
         add_label_table(base.unet, classes)
     return UNetDenoiser(base.unet, base.scheduler, card, SOURCE)
 

@@ -94,3 +94,11 @@ def test_a_bad_archive_leaves_nothing(download, server, tmp_path, archive, messa
     assert message in download(status=1)
     assert not list(tmp_path.rglob("escaped"))
     assert not list((tmp_path / "data/images_classic").iterdir())
+
+
+def test_the_full_spectrum_imagenet_board(diffnb, server, tmp_path):
+    mirror = f"--mirror=http://127.0.0.1:{server.server_port}"
+    output = diffnb("download", "imagenet", "--fsood", mirror, "--data-root", tmp_path)
+    assert "--classifier torchvision:resnet50\n" in output
+    assert (tmp_path / "images_largescale/imagenet_c/test/0.png").read_text() == "imagenet_c"
+    assert [path.name for path in (tmp_path / "images_classic").iterdir()] == ["texture"]

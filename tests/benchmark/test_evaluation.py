@@ -56,7 +56,7 @@ def sweep(folder, *counts):
 
 
 def test_seeds_give_mean_and_sd_and_their_own_search(diffnb, eval_arguments, seeds, tmp_path):
-    diffnb(*eval_arguments, *seeds, *sweep(tmp_path, 1, 3, 9, 27, 81))
+    diffnb(*eval_arguments[:-2], *seeds, *sweep(tmp_path, 1, 3, 9, 27, 81))
     values = [Run(tmp_path / f"knn/s{seed}").mean["AUROC"]["nearood"] for seed in range(3)]
     cell = pd.read_csv(tmp_path / "knn/ood.csv", index_col=0)["AUROC"]["nearood"]
     assert cell == f"{np.mean(values):.2f} ± {np.std(values):.2f}"
@@ -106,7 +106,7 @@ def test_scores_that_ignore_the_classifier_show_no_spread(
     diffnb, eval_arguments, seeds, conditional, tmp_path
 ):
     options = ["--postprocessor=condrecon", "--set=trials=1", f"--set=denoiser={conditional}"]
-    diffnb(*eval_arguments, *seeds, *options)
+    diffnb(*eval_arguments[:-2], *seeds, *options)
     row = pd.read_csv(tmp_path / "condrecon/ood.csv", index_col=0, dtype=str).loc["nearood"]
     assert ["±" in cell for cell in row] == [False] * 4 + [True]
 
@@ -151,7 +151,7 @@ def test_shifted_sets_count_as_in_distribution(diffnb, eval_arguments, tmp_path)
 
 def test_a_rerun_keeps_the_users_files(diffnb, eval_arguments, seeds, data, tmp_path):
     arguments = [*eval_arguments, "--postprocessor=msp", "--out", tmp_path]
-    diffnb(*arguments, *seeds)
+    diffnb(*eval_arguments[:-2], "--postprocessor=msp", *seeds)
     shutil.copytree(tmp_path / "msp/s0", tmp_path / "msp/backup")
     for name in (".git/HEAD", "scores/mine.ipynb", "s1/notes.txt"):
         write_text(tmp_path / "msp" / name, "mine")

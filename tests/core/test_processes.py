@@ -94,7 +94,7 @@ main()
 def test_a_killed_run_continues(python, diffnb, eval_arguments, conditional, tmp_path, monkeypatch):
     arguments = [*eval_arguments, "--postprocessor=diffnb", f"--set=denoiser={conditional}"]
     python(
-        "-c", DYING, *arguments, "--batch-size=3", "--out", tmp_path / "a", status=-signal.SIGKILL
+        "-c", DYING, *arguments, "--batch-size=6", "--out", tmp_path / "a", status=-signal.SIGKILL
     )
     diffnb(*arguments, "--out", tmp_path / "a")
     monkeypatch.setenv("DIFFNB_CACHE", str(tmp_path / "empty"))

@@ -1,13 +1,17 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from diffusers import DDPMScheduler, UNet2DModel
 from torch import nn
+from torch.nn import functional as F
 
 from openood_diffnb.benchmark.metrics import auroc
 from openood_diffnb.classifiers.network import TorchClassifier
 from openood_diffnb.data.images import ImageSet
 from openood_diffnb.data.normalization import KNOWN
 from openood_diffnb.detectors.base import Context
+from openood_diffnb.detectors.diffknn.classes import classes_in_use
 from openood_diffnb.detectors.diffknn.probe import class_evidence, ordinary_views
 from openood_diffnb.detectors.registry import Setup
 from openood_diffnb.detectors.scoring import fit
@@ -51,3 +55,47 @@ def test_diffknn_takes_any_unet_and_100_classes(layout, random_pixels, tmp_path)
     detector = fit(setup.build(TorchClassifier(net, KNOWN["half"], 8), Context()), train)
     flat = torch.zeros(2, 3, 8, 8, dtype=torch.uint8)
     assert detector(flat)[1].max() < detector(train.read())[1].min()
+
+
+def test_the_classifiers_maps_serve_where_there_is_no_denoiser(classifier, benchmark):
+    def near_auroc(name, train, **options):
+        detector = fit(Setup.named(name).assigned(options).build(classifier, Context()), train)
+        sets = (benchmark.test_sets[x] for x in ("digits", "digits6to9"))
+        return auroc(*(detector(images.read())[1].numpy() for images in sets)), detector
+
+    unlabelled = replace(benchmark.train, labels=None)
+    value, detector = near_auroc("diffknn", unlabelled)
+    assert value > near_auroc("knn", benchmark.train)[0]
+    assert detector.options.opinion == "maps"
+    assert "no diffusion model" in detector.declarations()["extra_model"]
+    assert near_auroc("diffknn", benchmark.train.sample(60))[0] > 90  # ten images a class
+
+
+def test_the_score_without_a_probe_is_the_formula(classifier, benchmark):
+    setup = Setup.named("diffknn").assigned({"opinion": "feature", "K": 2})
+    train, pixels = benchmark.train.sample(90), benchmark.val.read()
+    (logits, bank), (asked, query) = (
+        classifier.outputs(x, "logits", "feature") for x in (train.read(), pixels)
+    )
+    scale, pred = 6 / (logits.amax(1) - logits.mean(1)).mean(), logits.argmax(1)
+    bank, query = (F.normalize(x**0.75 - (bank**0.75).mean(0) / 2) for x in (bank, query))
+
+    def measure(own_logits, vector, others):
+        centre = F.normalize(bank[others & (pred == own_logits.argmax())].mean(0), dim=0)
+        second = (bank[others] - vector).square().sum(1).sort().values[1]
+        return torch.stack(
+            [(scale * own_logits).logsumexp(0), (second + (vector - centre).square().sum()) / 2]
+        )
+
+    usual = torch.stack([measure(logits[i], bank[i], torch.arange(90) != i) for i in range(90)])
+    found = torch.stack([measure(*pair, pred >= 0) for pair in zip(asked, query, strict=True)])
+    z = (found - usual.mean(0)) / usual.std(0)
+    conf = fit(setup.build(classifier, Context()), train)(pixels)[1]
+    torch.testing.assert_close(conf, z[:, 0].clamp_max(0) - z[:, 1], atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_stray_predictions_of_a_wider_classifier_are_not_classes(labelled):
+    pred = torch.tensor([7] * 39 + [500] + [3] * 30 + [4] * 10)
+    labels = [0] * 40 + [1] * 40 if labelled else None
+    assert classes_in_use(F.one_hot(pred, 1000).float(), labels).tolist() == [3, 4, 7]

@@ -13,6 +13,7 @@ VARIANTS = [
     ("msp", {}),
     ("knn", {}),
     ("diffknn", {}),
+    ("diffknn", {"denoiser": "auto"}),
     ("diffnb", {}),
     ("diffnb", {"denoiser": "exact"}),
     ("diffnb_paper", {"denoiser": "exact", "steps": 3}),
@@ -42,7 +43,11 @@ def test_a_score_ignores_batch_order_and_train_mode(build, benchmark, name, opti
     [
         ("condrecon", {"denoiser": "auto"}, "diffnb train --id"),
         ("diffknn", {"denoiser": "exact"}, "has none"),
-        ("diffknn", {"denoiser": "auto"}, "(?s)seen an OOD set.*diffnb train --id"),
+        (
+            "diffknn",
+            {"denoiser": "auto", "opinion": "denoiser"},
+            "(?s)seen an OOD set.*diffnb train --id",
+        ),
         ("diffnb", {"space": "feature9"}, "no `feature9`"),
         ("diffnb", {"timestep": 1000}, "past the denoiser's last"),
         ("diffnb", {"denoiser": "./nowhere"}, "neither a folder"),
@@ -54,7 +59,7 @@ def test_bad_options_name_the_cause(build, name, options, message):
         build(name, **options)
 
 
-@pytest.mark.parametrize(("name", "options"), VARIANTS[:8])
+@pytest.mark.parametrize(("name", "options"), VARIANTS[:9])
 def test_threads_give_the_serial_results_and_change_nothing(build, benchmark, name, options):
     detector, images = build(name, **options), benchmark.test.read(range(24)).split(1)
     attributes = dict(vars(detector))

@@ -38,6 +38,13 @@ def test_large_classes_keep_openoods_k_and_sweep(classifier, benchmark):
     setup, pixels = Setup.named("knn"), benchmark.val.read()
     auto, fifty = (fit(setup.at(x).build(classifier, Context()), train) for x in ({}, {"K": 50}))
     assert torch.equal(auto(pixels)[1], fifty(pixels)[1])
-    assert setup.suited_to(train).sweep == {"K": [50, 100, 200, 500, 1000]}
-    assert setup.suited_to(train).searches
-    assert not setup.suited_to(train.spread(240)).searches
+    assert setup.sweep == {"K": [50, 100, 200, 500, 1000]}
+    assert auto.default_sweep_suits(train)
+    assert not auto.default_sweep_suits(train.spread(240))
+
+
+def test_a_bank_is_bounded_and_says_so(classifier, benchmark, monkeypatch):
+    monkeypatch.setattr("openood_diffnb.detectors.features.MAX_BANK_VALUES", 64 * 30)
+    detector = fit(Setup.named("knn").at({}).build(classifier, Context()), benchmark.train)
+    assert detector.state["bank"].shape == (30, 64)
+    assert f"30 of the {len(benchmark.train)} training" in detector.declarations()["extra_model"]

@@ -1,6 +1,5 @@
 """Against a real, unedited OpenOOD checkout, with all data present so that none is fetched."""
 
-import os
 import pickle
 import re
 import shutil
@@ -19,13 +18,7 @@ from openood_diffnb.benchmark.runs import Run
 from openood_diffnb.classifiers.resnet import ResNet18
 from openood_diffnb.core.config import CONFIGS
 from openood_diffnb.core.files import write_text
-from openood_diffnb.denoisers.saving import save_denoiser
-from openood_diffnb.training.building import build_denoiser
-from openood_diffnb.training.recipe import load_recipe
 
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("OPENOOD_ROOT"), reason="set OPENOOD_ROOT to an OpenOOD checkout"
-)
 DATA_CONFIGS = [
     "configs/datasets/cifar10/cifar10.yml",
     "configs/preprocessors/base_preprocessor.yml",
@@ -38,28 +31,6 @@ TEST_CONFIGS = [
 ]
 EVAL = ["eval", "--id=cifar10", "--data-root=data", "--classifier=nets/s0"]
 EVAL_OOD = ["scripts/eval_ood.py", "--root=nets"]
-
-
-@pytest.fixture(scope="module")
-def workspace(tmp_path_factory, write_cifar):
-    """A copy of the checkout, because eval_ood.py reads `data` and `configs` beside itself."""
-    root = tmp_path_factory.mktemp("host") / "checkout"
-    unused = shutil.ignore_patterns(".git", "data", "results", "assets")
-    shutil.copytree(os.environ["OPENOOD_ROOT"], root, ignore=unused)
-    write_cifar(root / "data")
-    (root / "nets/s0").mkdir(parents=True)
-    state = {f"module.{name}": value for name, value in ResNet18(10).state_dict().items()}
-    torch.save(state, root / "nets/s0/best.ckpt")
-    recipe = load_recipe(["small"], {"widths": "8,8,8"})
-    save_denoiser(build_denoiser(recipe, 10, 32), root / "denoiser")
-    return root
-
-
-@pytest.fixture
-def host(workspace, monkeypatch):
-    monkeypatch.chdir(workspace)
-    openood_diffnb.register()
-    return workspace
 
 
 def configure(host, name, sweep=None, **options):
@@ -266,7 +237,14 @@ def test_a_full_spectrum_table_equals_openoods(host, diffnb, tmp_path):
     np.testing.assert_allclose(theirs, Run(tmp_path / "msp").mean, atol=0.01)
 
 
-@pytest.mark.parametrize("name", ["cifar10", "cifar100", "imagenet200", "imagenet"])
-def test_openoods_own_keys_are_no_mistake(host, name):
-    files = [host / f"configs/datasets/{name}/{name}{suffix}.yml" for suffix in ("", "_ood")]
-    assert list(load_benchmark(None, host, files).groups) == ["nearood", "farood"]
+def test_every_data_config_of_openoods_reads(host):
+    for folder in ("cifar10", "cifar100", "imagenet200", "imagenet", "mnist", "osr_*"):
+        for path in host.glob(f"configs/datasets/{folder}/*_[of]*[dr].yml"):
+            if "double" not in path.name:
+                inside = path.with_stem(path.stem.rpartition("_")[0].removesuffix("_adversarial"))
+                benchmark = load_benchmark(None, host, [inside, path])
+                assert list(benchmark.groups) == (
+                    ["osr"] if "osr" in folder else ["nearood", "farood"]
+                )
+                assert bool(benchmark.shifted) == path.stem.endswith("fsood")
+                assert len(benchmark.normalization.mean) == 3

@@ -1,5 +1,3 @@
-import csv
-import io
 import json
 import re
 import shutil
@@ -7,12 +5,13 @@ import shutil
 import numpy as np
 import pytest
 
-from openood_diffnb.benchmark.boards import boards
+from openood_diffnb.benchmark.finding import find_results
 from openood_diffnb.benchmark.runs import Run
 from openood_diffnb.benchmark.score_files import read_scores, write_scores
 from openood_diffnb.detectors.scoring import Scores
 from openood_diffnb.report.page import paired_difference
 from openood_diffnb.report.plots import roc_figure
+from openood_diffnb.report.sweeps import sweeps
 
 
 @pytest.fixture
@@ -53,37 +52,8 @@ def test_exports_keep_text_as_text(diffnb, runs):
     edit_facts(runs / "msp", postprocessor=r"a|b_c \input 5%", outlier_data=True)
     assert r"| a\|b_c \\input 5% |" in diffnb("report", runs, "--format=markdown")
     latex = diffnb("report", runs, "--format=latex")
-    assert re.search(r"a\\textbar\{\}b\\_c \\textbackslash\{\}input 5\\% &.* yes &", latex)
-
-
-def test_the_leaderboard_row_needs_the_official_sizes(diffnb, runs):
-    sizes, folder = dict(boards()["cifar10"].sizes), runs / "msp"
-    names = list(sizes)
-    edit_facts(
-        folder,
-        id="cifar10",
-        groups={"nearood": names[1:3], "farood": names[3:]},
-        extra_model="a UNet",
-    )
-
-    def write(name, count):
-        zeros = np.zeros(count, np.int64)
-        scores = Scores(zeros, zeros + (name == "cifar10"), zeros, zeros.astype(str))
-        write_scores(folder / f"scores/{name}.npz", scores)
-
-    for name, count in sizes.items():
-        write(name, count)
-    (row,) = csv.DictReader(io.StringIO(diffnb("report", folder, "--format=leaderboard")))
-    assert (row["Near-OOD_AUROC"], row["Outlier_Data"], row["Arch"]) == (
-        "100.00",
-        "No",
-        "ResNet-18",
-    )
-    assert "a UNet" in row["Additional_Description"]
-    write("tin", 2500)
-    assert "tin has 2500 images, not 7793" in diffnb(
-        "report", folder, "--format=leaderboard", status=1
-    )
+    assert re.search(r"a\\textbar\{\}b\\_c \\textbackslash\{\}input 5\\%\$\^\{1\}\$ &", latex)
+    assert "$^{1}$Outlier data: yes." in latex
 
 
 def test_runs_of_other_lists_get_their_own_table(diffnb, runs):
@@ -95,5 +65,73 @@ def test_runs_of_other_lists_get_their_own_table(diffnb, runs):
     ]
     assert r"\_a \$b\$ \~\~c\~\~" in tables[1]
     assert diffnb("report", runs, "--format=latex").count(r"\begin{tabular}") == 2
-    (text,) = roc_figure([Run(runs / "msp")]).axes[0].get_legend().get_texts()
+    (text,) = roc_figure([Run(runs / "msp")]).legends[0].get_texts()
     assert text.get_text().strip().startswith("_a")
+
+
+def test_latex_has_a_column_for_each_set_and_the_best_in_bold(diffnb, runs):
+    lines = diffnb(
+        "report", runs, "--format=latex", "--metric=auroc", "--metric=FPR@95"
+    ).splitlines()
+    header, knn, msp = (
+        x.removesuffix(r" \\").split(" & ") for x in lines if x[:3] in ("Met", "knn", "msp")
+    )
+    assert header == ["Method", *["digits6to9", "Near", "photos", "Far"] * 2, "ID ACC"]
+    for place, metric, best in ((1, "AUROC", max), (5, "FPR@95", min)):
+        values = [Run(runs / name).mean[metric]["digits6to9"] for name in ("knn", "msp")]
+        cells = [rf"\textbf{{{x:.2f}}}" if x == best(values) else f"{x:.2f}" for x in values]
+        assert [knn[place], msp[place]] == cells
+    assert {r"\toprule", r"\midrule", r"\bottomrule"} <= set(lines)
+
+
+def test_benchmarks_side_by_side_keep_their_labels(diffnb, runs, tmp_path):
+    edit_facts(shutil.copytree(runs / "msp", tmp_path / "msp"), groups={"nearood": ["photos"]})
+    text = diffnb(
+        "report", runs, tmp_path / "msp", "--format=markdown", "--side-by-side", "--metric=AUROC"
+    )
+    header, _, knn, msp = (line.split(" | ") for line in text.splitlines() if line.startswith("|"))
+    assert (header[1], header[4]) == ("(1) digits nearood AUROC", "(2) digits nearood AUROC")
+    assert (knn[4], msp[4]) == ("", msp[2])
+    assert "Images of (2) digits: " in text
+
+
+def test_variants_are_rows_of_one_run_and_make_a_sweep(diffnb, eval_arguments, tmp_path):
+    names = ["knn K=9", "knn K=1 label=The nearest / one", "knn, K = 3", "msp"]
+    diffnb(*eval_arguments, *(f"--postprocessor={name}" for name in names), "--out", tmp_path)
+    found = {run.name: run for run in find_results([tmp_path])}
+    counts = {name: run.facts["options"].get("K") for name, run in found.items()}
+    assert counts == {"knn K=9": 9, "The nearest / one": 1, "knn K=3": 3, "msp": None}
+    (sweep,) = sweeps(list(found.values()))
+    assert [row[0] for row in sweep.rows()] == ["K", "1", "3", "9"]
+    drawn = sweep.figure().axes[0].lines[0].get_ydata()
+    assert drawn[2] == found["knn K=9"].mean["AUROC"]["nearood"]
+    diffnb("report", tmp_path, "--baseline=msp", "--out", tmp_path / "page.html")
+    differences = (tmp_path / "page.html").read_text().split("AUROC less that of msp")[1]
+    assert differences.split("</table>")[0].count('scope="row"') == 3
+    assert "did you mean `msp`" in diffnb(
+        "report", tmp_path, "--baseline=mps", "--out", tmp_path / "x.html", status=1
+    )
+
+
+def host_csv(path, first, spread="", runs=1):
+    rows = [
+        f"{name},{first:.2f}{spread},90.00{spread},1.00,2.00,3.00"
+        for name in ("digits6to9", "nearood", "photos", "farood")
+    ]
+    stale = [row.replace("90.00", "11.11") for row in rows] * (runs - 1)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    text = "\r\n".join([",FPR@95,AUROC,AUPR_IN,AUPR_OUT,ACC", *stale, *rows, ""])
+    path.write_bytes(text.encode("utf-8-sig"))
+
+
+def test_openoods_csv_files_are_results(diffnb, tmp_path):
+    host_csv(tmp_path / "nets/ood/react.csv", 40, " ± 0.50")
+    for seed in (0, 1):
+        experiment = "digits_resnet18_32x32_test_ood_ood_temp_scaling_default"
+        host_csv(tmp_path / experiment / f"s{seed}/ood/ood.csv", 10 + 10 * seed, runs=2)
+    text = diffnb("report", tmp_path, "--format=markdown")
+    assert "| react | 90.00 ± 0.50 | 90.00 ± 0.50 | 40.00 ± 0.50 |" in text
+    assert "| temp_scaling | 90.00 ± 0.00 | 90.00 ± 0.00 | 15.00 ± 5.00 |" in text
+    assert "no list sizes" in diffnb("report", tmp_path / "nets", "--format=leaderboard", status=1)
+    (tmp_path / "cut.csv").write_text(",FPR@95,AUROC,AUPR_IN,AUPR_OUT,ACC\ntin,1,2\n")
+    assert "cut.csv, line 2" in diffnb("report", tmp_path / "cut.csv", "--format=latex", status=1)

@@ -103,7 +103,7 @@ def test_the_posters_protocol_selects_and_balances_classes(benchmark):
     denoiser = build_denoiser(recipe, 6, 8)
     examples = Examples(benchmark.train, recipe, denoiser)
     assert denoiser.card.outlier_data
-    assert len(examples.pixels) == sum(label < 4 for label in benchmark.train.labels)
+    assert len(examples.images) == sum(label < 4 for label in benchmark.train.labels)
     assert examples.batch(0).labels.float().mean() == pytest.approx(0.5, abs=0.05)
 
     recipe = load_recipe(["poster", "unconditional"], options)
@@ -178,3 +178,15 @@ def test_the_best_weights_are_kept_and_the_run_still_counts_as_finished(train_ti
 def test_a_packaged_recipe_sets_what_it_says(path):
     given = yaml.safe_load(path.read_text())["trainer"]["trainer_args"] | {"pretrained": "a/b"}
     assert given.items() <= load_recipe([path.stem], {"pretrained": "a/b"}).model_dump().items()
+
+
+def test_a_set_that_does_not_fit_in_memory_trains_alike(train_tiny, tmp_path, monkeypatch):
+    held = train_tiny(tmp_path / "held", steps=4, cosine=False)
+    train_tiny(
+        tmp_path / "streamed", steps=1, cosine=False
+    )  # its state has a hash of all the pixels
+    monkeypatch.setattr("openood_diffnb.training.examples.HELD_BYTES", 0)
+    for steps in (2, 4):
+        streamed = train_tiny(tmp_path / "streamed", steps=steps, cosine=False)
+    assert streamed.examples._held is None
+    torch.testing.assert_close(streamed.weights, held.weights, rtol=0, atol=0)
