@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import docs, record
 from benchmarks.__main__ import commands
+from benchmarks.speed import gpu
 from openood_diffnb import load_denoiser
 from openood_diffnb.benchmark.runs import Run
 
@@ -156,3 +157,12 @@ def test_a_packaged_denoiser_is_its_source_in_half_precision(trained, tmp_path):
     packaged, weight = load_denoiser(tmp_path), load_denoiser(trained).unet.conv_in.weight
     assert packaged.unet.conv_in.weight.equal(weight.half().float())
     assert packaged.card.seen == ["digits"]
+
+
+def test_the_gpu_check_notices_a_wrong_score(tmp_path, monkeypatch):
+    toy = ["gpu", "--limit=8", "--compared=4", "--width=2", "--recipe=small", "--set=batch_size=2"]
+    arguments = [*toy, "--row=diffnb denoiser=cifar10-small", f"--out={tmp_path}"]
+    monkeypatch.setattr("openood_diffnb.detectors.with_denoiser.misplaced_labels", lambda *_: {})
+    monkeypatch.setitem(gpu.TOLERANCES, "bf16", 0)
+    assert "cifar10-small in bf16\n" in (output := CliRunner().invoke(commands, arguments).output)
+    assert "| fp32 | 0.00 |" in output

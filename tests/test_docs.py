@@ -40,6 +40,22 @@ SHORTER = {
     "diffnb train": BRIEF_TRAINING,
     "benchmarks growth": [*BRIEF_TRAINING, "--limit=3"],
     "benchmarks resnet": ["--epochs=1"],
+    "benchmarks gpu": [
+        "--limit=4",
+        "--compared=2",
+        "--width=2",
+        "--row=knn",
+        "--recipe=small",
+        "--set=batch_size=2",
+    ],
+    "benchmarks reproduce": [
+        *BRIEF_TRAINING,
+        "--set=widths=8",
+        "--set=attention_levels=",
+        "--epochs=1",
+        "--width=2",
+        "--limit=1",
+    ],
     "diffnb attack": ["--count=1"],
     "diffnb sample": ["--steps=1", "--count=1"],
     "diffnb interpolate": ["--steps=1", "--frames=2"],
@@ -79,6 +95,10 @@ def workspace(page, tmp_path, monkeypatch, write_cifar, data, folders, checkpoin
         ("new", "incoming"),
     ):
         shutil.copytree(folders / source, name)
+    if page == "README.md":  # a ResNet-18 at 224 pixels is slow
+        for path in Path("photos").glob("*/**/*.png"):
+            if int(path.stem) % 4:
+                path.unlink()
     for number, name in enumerate(("incoming/odd.jpg", "cat.png", "car.png")):
         Image.open(f"incoming/{number}.png").save(name)
     Path("model.py").write_text(MODEL.format(str(checkpoint)))
@@ -97,7 +117,8 @@ def workspace(page, tmp_path, monkeypatch, write_cifar, data, folders, checkpoin
 def test_the_examples_run(page, workspace, diffnb, python, monkeypatch):
     monkeypatch.setattr("openood_diffnb.cli.demo.DENOISER_RECIPE", {"steps": 5, "widths": [8]})
     monkeypatch.setattr("openood_diffnb.detectors.diffknn.probe.MIN_STEPS", 20)
-    if page in ("README.md", "denoisers.md"):
+    monkeypatch.setattr("gdown.download", None)
+    if page in ("README.md", "denoisers.md", "deploy.md"):
         try:
             huggingface_hub.hf_hub_download(PUBLIC_CIFAR10, "config.json")
         except (OSError, huggingface_hub.errors.HfHubHTTPError):
@@ -126,7 +147,8 @@ def test_the_examples_run(page, workspace, diffnb, python, monkeypatch):
         else:
             assert language == "sh"
             for line in code.replace("\\\n", "").splitlines():
-                if line and not line.startswith(SET_UP):
+                needs_host = "reproduce" in line and not os.environ.get("OPENOOD_ROOT")
+                if line and not line.startswith(SET_UP) and not needs_host:
                     run(line)
 
 

@@ -1,10 +1,12 @@
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import click
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
@@ -26,12 +28,14 @@ NEW_CLASSES = 3
 
 def aurocs(
     lab: Lab, classifier: Classifier, train: ImageSet, outputs: Mapping[str, tuple[Tensor, Tensor]]
-) -> Iterator[dict[str, float]]:
+) -> pd.DataFrame:
     """For each row: the first set's logits and features against each of the others'."""
+    table = {}
     for row in ROWS:
         detector = fit(setup_of(lab, row).at({}).build(classifier, lab.context), train, lab.cache)
         inside, *outside = (detector.score_outputs(*x)[1].cpu().numpy() for x in outputs.values())
-        yield dict(zip(list(outputs)[1:], (auroc(inside, conf) for conf in outside), strict=True))
+        table[row] = [auroc(inside, conf) for conf in outside]
+    return pd.DataFrame.from_dict(table, "index", columns=list(outputs)[1:])
 
 
 def with_new_head(
@@ -56,7 +60,8 @@ def with_new_head(
 def main(lab: Lab, kinds: str, far: str, per_class: tuple[int, ...]) -> None:
     """The default detector beside the yardsticks, on a timm network's own task and on a new one.
 
-    The new task has a linear head for three of the kinds, and trains on every second image.
+    The new task has a linear head for three of the kinds, and trains on every second image. Its
+    figures are means over all the ways to choose the three.
     """
     benchmark, classifier, sets = lab.benchmark, lab.classifier, lab.benchmark.test_sets
     stage = reusing(Features(Outputs(classifier, ("logits", "feature"))), lab.cache)
@@ -65,23 +70,21 @@ def main(lab: Lab, kinds: str, far: str, per_class: tuple[int, ...]) -> None:
         name: (x[:, : classifier.classes], x[:, classifier.classes :]) for name, x in found.items()
     }
     kind = np.unique([Path(name).parent.name for name in sets[kinds].names], return_inverse=True)[1]
-    known, features = np.flatnonzero(kind < NEW_CLASSES), own[kinds][1]
-    train = replace(sets[kinds], labels=kind.tolist()).select(known[::2].tolist())
-    new_classifier, head = with_new_head(lab, features[known[::2]].cpu(), kind[known[::2]].tolist())
-    parts = {
-        "": features[known[1::2]],
-        f"other {kinds}": features[kind >= NEW_CLASSES],
-        far: own[far][1],
-    }
-    new = {name and f"new head: {name}": (head(x), x) for name, x in parts.items()}
+    features, new = own[kinds][1], {count: list[pd.DataFrame]() for count in per_class}
+    for chosen in combinations(np.unique(kind), NEW_CLASSES):
+        is_known = np.isin(kind, chosen)
+        taught, asked = (np.flatnonzero(is_known)[start::2] for start in (0, 1))
+        labels = np.searchsorted(chosen, kind[taught]).tolist()
+        train = replace(sets[kinds].select(taught.tolist()), labels=labels)
+        retrained, head = with_new_head(lab, features[taught].cpu(), labels)
+        parts = {"": features[asked], f"other {kinds}": features[~is_known], far: own[far][1]}
+        outputs = {f"new head: {name}": (head(x), x) for name, x in parts.items()}
+        for count, tables in new.items():
+            tables.append(aurocs(lab, retrained, train.sample(count * NEW_CLASSES), outputs))
     rows: list[list[object]] = []
-    for count in per_class:
-        first = aurocs(lab, classifier, benchmark.train.sample(count * classifier.classes), own)
-        second = aurocs(lab, new_classifier, train.sample(count * NEW_CLASSES), new)
-        for row, a, b in zip(ROWS, first, second, strict=True):
-            values = a | b
-            rows.append([row, count, *values.values(), float(np.mean(list(values.values())))])
-    lab.report(
-        [["", "most images a class", *values, "mean"], *rows],
-        sets={"train": benchmark.train, **sets},
-    )
+    for count, tables in new.items():
+        table = aurocs(lab, classifier, benchmark.train.sample(count * classifier.classes), own)
+        table = table.join(sum(tables[1:], tables[0]) / len(tables))
+        rows += [[name, count, *values, values.mean()] for name, values in table.iterrows()]
+    header = ["", "most images a class", *table.columns, "mean"]
+    lab.report([header, *rows], sets={"train": benchmark.train, **sets})

@@ -51,7 +51,7 @@ def write_set(root: Path, folder: str, count: int, classes: int) -> dict[str, st
     "--images", "counts", type=click.IntRange(1000), multiple=True, default=(10_000, 100_000)
 )
 def main(lab: Lab, counts: tuple[int, ...]) -> None:
-    """Time and peak memory of `fit`, `eval` and `train` as generated 224-pixel JPEGs grow in number.
+    """Time and peak memory of `fit`, `eval` and `train` on ever more generated 224-pixel JPEGs.
 
     There are 1,000 classes. The network is tiny, so that reading and bookkeeping show.
     """

@@ -16,11 +16,11 @@ postprocessor:
     agreement_weight: 1.0
     distance_weight: auto
     content_weight: auto
-    texture_weight: 0.6
+    texture_weight: auto
     resize: false
     precision: fp32
     compile: false
     seed: 0
   postprocessor_sweep:
-    distance_weight_list: [0.75, 1.5, 3.0, 6.0, 12.0, 24.0]
+    distance_weight_list: [0.5, 1.0, 2.0, 6.0, 12.0, 24.0]
     texture_weight_list: [0.3, 0.6, 1.2]

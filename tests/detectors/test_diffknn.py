@@ -89,9 +89,11 @@ def test_the_score_without_a_probe_is_the_formula(classifier, benchmark):
 
     usual = torch.stack([measure(logits[i], bank[i], torch.arange(90) != i) for i in range(90)])
     found = torch.stack([measure(*pair, pred >= 0) for pair in zip(asked, query, strict=True)])
-    z = (found - usual.mean(0)) / usual.std(0)
+    agreement, distance = (found - usual.mean(0)).T
+    z = distance / usual[:, 1].std()
+    expected = -3 * (1 - agreement.clamp_max(0) / 3.6).log() - torch.maximum(z, 3 * z - 5)
     conf = fit(setup.build(classifier, Context()), train)(pixels)[1]
-    torch.testing.assert_close(conf, z[:, 0].clamp_max(0) - z[:, 1], atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(conf, expected, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("labelled", [True, False])

@@ -19,8 +19,9 @@ _AUTO = {
     "probe_images": (20_000, 50_000, 50_000),
     "probe_epochs": (12, 8, 8),
     "looks": (6, 2, 1),
-    "distance_weight": (12, 1.5, 1),
+    "distance_weight": (12, 1, 1),
     "content_weight": (0.6, 0, 0),
+    "texture_weight": (0.6, 0.5, 0),
 }
 DEFAULTS = {name: {k: v[place] for k, v in _AUTO.items()} for place, name in enumerate(OPINIONS)}
 
@@ -38,4 +39,4 @@ class DiffKNNOptions(DenoiserOptions):
     agreement_weight: float = Field(ge=0)
     distance_weight: Weight
     content_weight: Weight
-    texture_weight: float = Field(ge=0)
+    texture_weight: Weight

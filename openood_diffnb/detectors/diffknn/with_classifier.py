@@ -24,6 +24,8 @@ MIN_IMAGES, MIN_PROBE_IMAGES = 5, 200
 MOST_NEIGHBORS = 3  # with K: auto
 SCALING_IMAGES = 2000
 VIEW_SHARE, PROBE_VOTE = 0.4, 1.5
+DOUBT_WEIGHT, DOUBT_SCALE = 3, 3.6
+FAR_WEIGHT, FAR = 2, 2.5
 # Each value of the feature is raised to a power, and a share of the mean feature is taken off.
 POWER_AND_CENTRING = {"maps": (0.5, 0.0), "feature": (0.75, 0.5)}
 
@@ -44,12 +46,14 @@ class OwnMaps(ImageStage):
 
 
 class ClassifierDiffKNN(DiffKNN):
-    """conf = a min(z(A), 0) - d z(D) - t max(M_texture, 0).
+    """conf = -3 a log(1 + max(mean A - A, 0) / 3.6) - d (z + 2 max(z - 2.5, 0)) - t max(M, 0).
 
-    A = log sum_y exp(l_y) p(y, ordinary)^1.5, where p is a probe on the classifier's maps. D is the
-    mean of the squared distances to the K-th nearest training image and to the centre of the class.
-    z standardises by the training images, so the weights suit any classifier. Without maps, or with
-    too few images for a probe, p and M drop out.
+    A = log sum_y exp(l_y) p(y, ordinary)^1.5, where l are the scaled logits and p is a probe on the
+    classifier's maps. D is the mean of the squared distances to the K-th nearest training image and
+    to the centre of the class, and z is D standardised by the training images. M is the texture's
+    unusualness. Doubt counts ever less and distance ever more, so that a head which is surer of its
+    training images than of any others cannot outvote a plain outlier. Without maps, or with too few
+    images for a probe, p and M drop out.
     """
 
     @property
@@ -112,10 +116,14 @@ class ClassifierDiffKNN(DiffKNN):
                 sums = bank.new_zeros(len(columns), bank.shape[1])
                 state[f"{name}_sums"] = sums.index_add_(0, classes, bank)
         some = slice(None, None, max(1, len(rows) // SCALING_IMAGES))
-        usual = self.with_state(state)._of_training(
+        agreement, distance = self.with_state(state)._of_training(
             rows[some], logits, None if votes is None else votes[some]
         )
-        return state | {"means": usual.mean(1), "spreads": usual.std(1).clamp_min(1e-4)}
+        return state | {
+            "usual_agreement": agreement.mean(),
+            "usual_distance": distance.mean(),
+            "distance_spread": distance.std().clamp_min(1e-4),
+        }
 
     def _of_training(self, rows: Tensor, logits: Tensor, votes: Tensor | None) -> Tensor:
         """A and D of training images, each left out of the bank for its own."""
@@ -155,16 +163,19 @@ class ClassifierDiffKNN(DiffKNN):
             )
             votes = torch.stack([class_evidence(x, state["ordinary"]) for x in outputs]).mean(0)
             vectors.append(list(hidden))
-            unusual = {"texture": (options.texture_weight, looks[0]["texture"])}
+            unusual = {"texture": (float(options.texture_weight), looks[0]["texture"])}
             if options.content_weight:
                 unusual["content"] = (float(options.content_weight), contents[0])
         places = [F.normalize(F.normalize(torch.stack(each), dim=2).sum(0)) for each in vectors]
-        measures = torch.stack(self._measure(logits, votes, places), 1)
-        agreement, distance = ((measures - state["means"]) / state["spreads"]).T
+        agreement, distance = self._measure(logits, votes, places)
+        doubt = (state["usual_agreement"] - agreement).clamp_min(0)
+        excess = (distance - state["usual_distance"]) / state["distance_spread"]
+        excess = excess + FAR_WEIGHT * (excess - FAR).clamp_min(0)
         terms = {
-            "agreement" if self._has_probe else "logits": options.agreement_weight
-            * agreement.clamp_max(0),
-            "distance": -float(options.distance_weight) * distance,
+            "agreement" if self._has_probe else "logits": -options.agreement_weight
+            * DOUBT_WEIGHT
+            * (doubt / DOUBT_SCALE).log1p(),
+            "distance": -float(options.distance_weight) * excess,
         }
         for name, (weight, values) in unusual.items():
             terms[name] = -weight * unusualness(under(name, state), values).clamp_min(0)

@@ -94,7 +94,8 @@ class UNetDiffKNN(DiffKNN, DiffusionDetector[DiffKNNOptions]):
             "distance": -float(options.distance_weight) * self.bank.kth_distance(places, counts),
             "content": -float(options.content_weight)
             * unusualness(under("content", state), content),
-            "texture": -options.texture_weight * unusualness(under("texture", state), texture),
+            "texture": -float(options.texture_weight)
+            * unusualness(under("texture", state), texture),
         }
         return pred, terms, places
 
