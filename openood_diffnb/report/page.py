@@ -81,7 +81,8 @@ def _details(run: Run) -> dict[str, Any]:
 def _baseline(runs: Sequence[Run], wanted: str | None) -> Run | None:
     if wanted:
         return next((run for run in runs if run.name == wanted), None)
-    return next((run for name in DEFAULT_BASELINES for run in runs if run.method == name), runs[0])
+    plain_first = sorted(runs, key=lambda run: run.name != run.method)
+    return next((x for name in DEFAULT_BASELINES for x in plain_first if x.method == name), runs[0])
 
 
 def _differences(runs: Sequence[Run], baseline: Run) -> list[list[str]]:

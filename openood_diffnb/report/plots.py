@@ -13,6 +13,7 @@ from ..benchmark.metrics import roc
 from ..benchmark.runs import Run
 
 ROC_GRID = np.linspace(0, 1, 401)
+MAX_SHADED = 4  # more bands than this hide the curves
 
 
 def plain(text: object) -> str:
@@ -46,13 +47,15 @@ def show_image(panel: Axes, pixels: Tensor, title: str = "", colour: str = "blac
     panel.set_axis_off()
 
 
-def draw_roc(panel: Axes, pairs: Sequence[tuple[np.ndarray, np.ndarray]], label: str) -> None:
+def draw_roc(
+    panel: Axes, pairs: Sequence[tuple[np.ndarray, np.ndarray]], label: str, shaded: bool = True
+) -> None:
     """The mean curve over pairs of ID and OOD scores, with ± 1 s.d. between them shaded."""
     curves = np.array([np.interp(ROC_GRID, *roc(*pair)) for pair in pairs])
     mean, spread = curves.mean(0), curves.std(0)
     (line,) = panel.plot(ROC_GRID, mean, label=plain(label), **line_style(len(panel.lines)))
     panel.fill_between(
-        ROC_GRID, mean - spread, mean + spread, color=line.get_color(), alpha=0.12, lw=0
+        ROC_GRID, mean - spread, mean + spread, color=line.get_color(), alpha=0.12 * shaded, lw=0
     )
     panel.set(xlabel="ID images rejected", ylabel="OOD images caught", xlim=(0, 1), ylim=(0, 1.01))
 
@@ -73,7 +76,7 @@ def roc_figure(runs: Sequence[Run]) -> Figure:
         panel.set_title(group)
         for run in (run for run in runs if group in run.groups):
             pairs = [(run.id_conf(s), s[n].conf) for s in run.seeds for n in run.groups[group]]
-            draw_roc(panel, pairs, run.name)
+            draw_roc(panel, pairs, run.name, shaded=len(runs) <= MAX_SHADED)
     figure.set_size_inches(4.2 * len(groups) + 2, max(3.8, 0.25 * len(runs)))
     side_legend(figure, axes[0, 0])
     return figure

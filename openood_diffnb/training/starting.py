@@ -14,13 +14,15 @@ from .loop import Training
 from .recipe import Recipe, cpu_settings, load_recipe
 
 VALIDATION_SHARE = 20  # one image in this many of a plain folder is held out
+MAX_DEFAULT_SIZE = 64  # the paper's UNet attends at half the image's size, too costly above this
 
 
 def choose_recipe(
     configs: Sequence[str], overrides: Mapping[str, Any], size: int | None, images: int, out: Path
 ) -> Recipe:
     """If the user describes no network, that of the run in `out`, or one to suit the device."""
-    suited = None if pick_device().type == "cuda" else cpu_settings(size, images)
+    large = {"image_size": MAX_DEFAULT_SIZE} if size and size > MAX_DEFAULT_SIZE else None
+    suited = large if pick_device().type == "cuda" else cpu_settings(size, images)
     return load_recipe(configs, overrides, earlier_settings(out) or suited)
 
 
