@@ -53,7 +53,7 @@ SHORTER = {
         "--set=widths=8",
         "--set=attention_levels=",
         "--epochs=1",
-        "--width=2",
+        "--width=8",
         "--limit=1",
     ],
     "diffnb attack": ["--count=1"],

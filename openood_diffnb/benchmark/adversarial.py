@@ -99,6 +99,7 @@ def write_adversarial_sets(
     benchmark = suited_to(benchmark, {"": model})
     if not isinstance(classifier := wrap_model(model, benchmark, batch_size), TorchClassifier):
         raise DiffNBError("PGD needs a PyTorch module, not a script or a graph")
+    classifier.net.requires_grad_(False)  # only the images' gradients are needed
     batching = Batching(classifier.max_batch, classifier.device)
     images = benchmark.test.spread(count)
     labels = torch.tensor(images.labels)

@@ -127,6 +127,5 @@ def comparison_table(runs: Sequence[Run], rate: float) -> str:
         for name in run.ood_names:
             caught = [conformal.p_value(inside, conf) <= rate for conf in scores[name].conf]
             row[f"caught at {100 * rate:g}% false alarms, %", name] = 100 * np.mean(caught)
-        row["time", "fit, s"] = run.facts["fit_seconds"]
         row["time", "ms an image"] = 1000 / run.facts["images_per_second"]
     return pd.DataFrame.from_dict(rows, "index").to_string(float_format="{:.1f}".format)

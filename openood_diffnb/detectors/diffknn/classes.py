@@ -12,7 +12,8 @@ def classes_in_use(logits: Tensor, labels: Sequence[int] | None) -> Tensor:
     """All of them, unless most are never predicted, as with an ImageNet network and ten folders.
 
     Then the stray predictions must not count either. A class is in use if it takes a tenth of some
-    label's images, or without labels a sixteenth of what the typical image's class takes.
+    label's images, and more than one. Without labels, it must take a sixteenth of what the typical
+    image's class takes.
     """
     pred, count = logits.argmax(1), logits.shape[1]
     sizes = pred.bincount(minlength=count)
@@ -22,5 +23,5 @@ def classes_in_use(logits: Tensor, labels: Sequence[int] | None) -> Tensor:
         return (sizes >= CLASS_SHARE * sizes[pred].median()).nonzero()[:, 0]
     given = torch.tensor(labels)
     shares = (pred[given == label].bincount(minlength=count) for label in given.unique())
-    common = [each >= (LABEL_SHARE * each.sum()).clamp_max(each.max()) for each in shares]
+    common = [each >= (LABEL_SHARE * each.sum()).clamp(2).minimum(each.max()) for each in shares]
     return torch.stack(common).any(0).nonzero()[:, 0]
