@@ -21,7 +21,7 @@ from .commands import diffnb_command, measure
 DEFAULT = (
     *(f"{name}=5000" for name in ("msp", "energy", "knn", "diffnb", "diffknn opinion=maps")),
     "diffknn denoiser=google/ddpm-cifar10-32=5000",
-    "condrecon denoiser=cifar10-small=20",
+    "condrecon=20",
 )
 TRAINING_IMAGES = 200
 HEADER = (
@@ -110,7 +110,8 @@ class Workbench:
 @click.option(
     "--detector", "sizes", multiple=True, default=DEFAULT, show_default=True, metavar="NAME=IMAGES"
 )
-def main(lab: Lab, sizes: tuple[str, ...]) -> None:
+@click.option("--conditional", default="cifar10-small", help="The denoiser of condrecon.")
+def main(lab: Lab, sizes: tuple[str, ...], conditional: str) -> None:
     """Each detector through Python, `diffnb eval`, `diffnb score` and OpenOOD's Evaluator.
 
     The calls are made in this process, so the time for one image is an interface's set-up; the
@@ -120,7 +121,7 @@ def main(lab: Lab, sizes: tuple[str, ...]) -> None:
     pool = lab.benchmark.train.select(range(1, len(lab.benchmark.train), 2))
     rows: list[Sequence[object]] = [HEADER]
     for name, _, most in (size.rpartition("=") for size in sizes):
-        setup = setup_of(lab, name)
+        setup = setup_of(lab, f"{name} denoiser={conditional}" if name == "condrecon" else name)
         counts = sorted({1, min(100, int(most)), int(most)})
         times: dict[str, dict[int, float]] = {}
         with tempfile.TemporaryDirectory() as scratch, empty_cache() as cache:

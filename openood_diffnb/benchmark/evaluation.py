@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from ..classifiers.base import Classifier
 from ..classifiers.models import Model
@@ -24,6 +24,12 @@ from .runs import Run, SeedResult, run_destination, write_run
 from .search import Search
 
 MAX_FOLDER_NAME = 60
+
+
+class SomeFailed(DiffNBError):
+    """From Python's `evaluate`, `table` has the results of the postprocessors that did not."""
+
+    table: Any = None
 
 
 class Job(Protocol):
@@ -168,6 +174,6 @@ def evaluate(
                 write_run(claim, benchmark, each.setup, models[seeds[0]], results)
                 yield Run(claim.folder)
     if failures:
-        raise DiffNBError(
+        raise SomeFailed(
             "\n".join([f"{len(failures)} of {len(jobs)} postprocessors failed", *failures])
         )

@@ -18,7 +18,7 @@ def _library(name: str) -> ModuleType:
     try:
         return import_module(name)
     except ImportError as error:
-        raise DiffNBError(f"this classifier needs `pip install {name}`: {error}") from error
+        raise DiffNBError(f"this needs `pip install {name}` ({error})") from error
 
 
 def from_timm(name: str, classes: int | None) -> Model:
@@ -59,15 +59,14 @@ def from_torchvision(name: str, classes: int | None) -> Model:
 
 
 def from_transformers(name: str, classes: int | None) -> Model:
-    transformers = _library("transformers")
     given = {} if classes is None else {"num_labels": classes, "ignore_mismatched_sizes": True}
     try:
-        net, report = transformers.AutoModelForImageClassification.from_pretrained(
+        net, report = _library("transformers").AutoModelForImageClassification.from_pretrained(
             name, output_loading_info=True, trust_remote_code=False, **given
         )
     except Exception as error:
         raise DiffNBError(
-            f"the classifier {name} is not a file, and transformers cannot load it: {error}"
+            f"the classifier {name} is no checkpoint, and transformers cannot load it: {error}"
         ) from error
     if classes is None and (untrained := [k for k in report["missing_keys"] if "weight" in k]):
         raise DiffNBError(f"{name} is not a trained classifier: it has no `{min(untrained)}`")

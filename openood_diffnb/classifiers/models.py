@@ -1,6 +1,7 @@
 """A user's model as they have it, before it is a classifier."""
 
 import os
+import re
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -131,7 +132,7 @@ def read_program(path: Path) -> Any:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             members = archive.namelist()
-    if any("_obj_" in name or "aotinductor" in name for name in members):
+    if any(re.search(r"/(custom|opaque)_obj_[^/]*$|/aotinductor/", name) for name in members):
         raise DiffNBError(f"{path} holds pickled objects or machine code, which are never run")
     try:
         if path.suffix.lower() == ".onnx":

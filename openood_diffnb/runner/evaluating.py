@@ -75,7 +75,13 @@ def evaluate(
             batch_size,
             feature_layer,
         )
-        tables = {run.name: _figures(run) for run in runs}
+        tables = {}
+        try:
+            for run in runs:
+                tables[run.name] = _figures(run)
+        except evaluation.SomeFailed as error:
+            error.table = pd.concat(tables, names=["postprocessor"]) if tables else None
+            raise
     if isinstance(postprocessor, str):
         return on_main(lambda: next(iter(tables.values())))
     return on_main(lambda: pd.concat(tables, names=["postprocessor"]))

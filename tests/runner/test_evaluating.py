@@ -39,6 +39,14 @@ def test_one_that_fails_leaves_the_others_results(diffnb, eval_arguments, tmp_pa
     output = diffnb(*eval_arguments, *names, "--out", tmp_path, status=1)
     assert "1 of 2 postprocessors failed\nBroken: no luck" in output
     assert str(Run(tmp_path / "msp")) in output
+    with pytest.raises(openood_diffnb.DiffNBError) as error:
+        openood_diffnb.evaluate(
+            eval_arguments[2],
+            eval_arguments[6],
+            [f"{tmp_path}/b.py:Broken", "msp"],
+            data_root=eval_arguments[4],
+        )
+    assert error.value.table.loc["msp"].equals(Run(tmp_path / "msp").mean)
 
 
 def test_an_open_set_config_has_one_group_and_no_search(diffnb, eval_arguments, data, tmp_path):
