@@ -77,7 +77,11 @@ def main(lab: Lab, kinds: str, far: str, per_class: tuple[int, ...]) -> None:
         labels = np.searchsorted(chosen, kind[taught]).tolist()
         train = replace(sets[kinds].select(taught.tolist()), labels=labels)
         retrained, head = with_new_head(lab, features[taught].cpu(), labels)
-        parts = {"": features[asked], f"other {kinds}": features[~is_known], far: own[far][1]}
+        parts = {
+            "": features[asked],
+            f"other {kinds}": features[np.flatnonzero(~is_known)],
+            far: own[far][1],
+        }
         outputs = {f"new head: {name}": (head(x), x) for name, x in parts.items()}
         for count, tables in new.items():
             tables.append(aurocs(lab, retrained, train.sample(count * NEW_CLASSES), outputs))

@@ -2,7 +2,7 @@ import torch
 from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
-from openood_diffnb.data.images import to_pixels
+from openood_diffnb.data.pixels import to_pixels
 from openood_diffnb.detectors.diffnb import DiffNB
 from openood_diffnb.detectors.stages import reusing
 from openood_diffnb.report.plots import show_image

@@ -1,6 +1,6 @@
 import torch
 
-from openood_diffnb.data.images import resize, to_pixels
+from openood_diffnb.data.pixels import resize, to_pixels
 from openood_diffnb.detectors.diffnb import DiffNB
 from openood_diffnb.report.plots import panels, show_image
 

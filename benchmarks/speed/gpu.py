@@ -11,8 +11,9 @@ from openood_diffnb.classifiers.network import TorchClassifier
 from openood_diffnb.classifiers.resnet import ResNet18
 from openood_diffnb.core.batching import PeakMemory
 from openood_diffnb.core.execution import Execution, fastest_precision, pick_device
-from openood_diffnb.data.images import ImageSet, resize, to_pixels
+from openood_diffnb.data.images import ImageSet
 from openood_diffnb.data.normalization import KNOWN
+from openood_diffnb.data.pixels import resize, to_pixels
 from openood_diffnb.detectors.base import Context
 from openood_diffnb.detectors.scoring import fit
 from openood_diffnb.training.building import build_denoiser

@@ -16,8 +16,9 @@ from ..core.destinations import Destination
 from ..core.errors import DiffNBError
 from ..core.files import write_text
 from ..core.processes import is_main
-from ..data.images import OOD, to_pixels
+from ..data.images import OOD
 from ..data.lists import write_list
+from ..data.pixels import to_pixels
 from .datasets import Benchmark
 from .evaluation import suited_to, wrap_model
 

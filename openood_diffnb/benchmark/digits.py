@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from ..core.destinations import Destination
 from ..core.files import write_text
-from ..data.images import resize, to_pixels
 from ..data.lists import write_list
+from ..data.pixels import resize, to_pixels
 
 CLASSES, SIZE, PATCH = 6, 8, 64
 

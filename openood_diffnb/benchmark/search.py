@@ -36,8 +36,9 @@ class Search:
         points = setup.points() if setup.searches else [{}]
         built = [setup.at(point).build(classifier, context) for point in points]
         self.train = train().remembering() if any(x.needs_training_images for x in built) else None
-        suits = setup.own_sweep or self.train is None or built[0].default_sweep_suits(self.train)
-        wanted = setup.searches and suits
+        wanted = setup.searches and (
+            setup.own_sweep or self.train is None or built[0].default_sweep_suits(self.train)
+        )
         self.validation = [images.remembering() for images in validation()] if wanted else []
         if wanted and not self.validation:
             tell("%s: no search, because the OOD validation list is one of ID images", setup.name)

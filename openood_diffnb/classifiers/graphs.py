@@ -19,6 +19,7 @@ AFTER_HEAD = {
     *("Add", "Sub", "Mul", "Div", "Neg", "Clip", "Relu", "Cast", "Identity", "Dropout"),
     *("Reshape", "Flatten", "Squeeze", "GlobalAveragePool", "ReduceMean", "BatchNormalization"),
 }
+FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 OURS = "diffnb/"
 
 
@@ -27,6 +28,10 @@ def _image_input(graph: Any) -> Any:
     inputs = [value for value in graph.input if value.name not in weights]
     if len(inputs) != 1 or len(inputs[0].type.tensor_type.shape.dim) != 4:
         raise DiffNBError("the classifier's graph must have one input, a batch of images")
+    if inputs[0].type.tensor_type.elem_type not in FLOATS:
+        raise DiffNBError(
+            "the classifier's graph takes integers; export it with an input of floats"
+        )
     return inputs[0]
 
 
@@ -60,6 +65,7 @@ def _find_outputs(graph: Any) -> tuple[str, Any]:
 def adapt_graph(model: Any, normalization: Normalization, shape: Shape, one_logit: bool) -> bytes:
     """The graph as an `OnnxClassifier` takes it. The feature is the input of the head."""
     model = copy.deepcopy(model)
+    model.ir_version = max(4, model.ir_version)  # before that, every constant was an input too
     graph, (count, channels, _, channels_last) = model.graph, input_layout(model)
     for node in graph.node:  # frees our names
         for names in (node.input, node.output):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.images import pool_grid
+from ..data.pixels import pool_grid
 
 SUMMARIES = ("texture", "content")
 # How many convolutions' inputs, over which part of the depth, and the most values from them.

@@ -1,5 +1,6 @@
 """Arguments that several commands take."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -42,3 +43,38 @@ data_root_option = click.option(
     show_default=True,
     help="Where the lists' paths start.",
 )
+rate_option = click.option(
+    "--false-alarm-rate",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=0.05,
+    show_default=True,
+    help="The share of in-distribution images that may be flagged.",
+)
+images_option = click.option("--images", type=FOLDER, required=True, help="In-distribution images.")
+
+
+def model_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The classifier, and the fields of `Stated`."""
+    options = (
+        *(classifier_option, weights_option, feature_layer_option),
+        click.option(
+            "--normalization", help="cifar10, imagenet, ... or three means and three s.d."
+        ),
+        click.option(
+            "--image-size", metavar="SIZE", help="The classifier's input: 224, or 224x320."
+        ),
+        click.option(
+            "--pre-size",
+            metavar="SIZE",
+            help="The resize before the centre crop: 256, or 224x224 to stretch.",
+        ),
+        click.option("--interpolation", help="Of that resize: bilinear, bicubic, ..."),
+        click.option(
+            "--transform",
+            metavar="FILE.py:NAME",
+            help="Or the classifier's own pipeline, to be measured.",
+        ),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command

@@ -93,7 +93,7 @@ def train(
 def sample(denoiser: str, batch_size: int | None, out: Path, **options: Any) -> None:
     """Draw a grid of images from DENOISER."""
     from ..core.destinations import output_file
-    from ..data.images import require_picture_name, save_grid
+    from ..data.pixels import require_picture_name, save_grid
     from ..denoisers import generation
     from ..denoisers.loading import load_denoiser
 
@@ -117,7 +117,7 @@ def interpolate(denoiser: str, first: Path, second: Path, out: Path, **options: 
     from ..core.destinations import output_file
     from ..data.cropping import Crop
     from ..data.decoding import to_rgb
-    from ..data.images import require_picture_name, save_grid
+    from ..data.pixels import require_picture_name, save_grid
     from ..denoisers import generation
     from ..denoisers.loading import load_denoiser
 

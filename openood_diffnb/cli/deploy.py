@@ -1,6 +1,5 @@
 """Commands for the engineer: fit on a folder, score new images, and see why."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -12,47 +11,11 @@ from .common import (
     FILE,
     FOLDER,
     batch_option,
-    classifier_option,
-    feature_layer_option,
+    images_option,
+    model_options,
+    rate_option,
     set_option,
-    weights_option,
 )
-
-rate_option = click.option(
-    "--false-alarm-rate",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
-    default=0.05,
-    show_default=True,
-    help="The share of in-distribution images that may be flagged.",
-)
-images_option = click.option("--images", type=FOLDER, required=True, help="In-distribution images.")
-
-
-def model_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The classifier, and the fields of `Stated`."""
-    options = (
-        *(classifier_option, weights_option, feature_layer_option),
-        click.option(
-            "--normalization", help="cifar10, imagenet, ... or three means and three s.d."
-        ),
-        click.option(
-            "--image-size", metavar="SIZE", help="The classifier's input: 224, or 224x320."
-        ),
-        click.option(
-            "--pre-size",
-            metavar="SIZE",
-            help="The resize before the centre crop: 256, or 224x224 to stretch.",
-        ),
-        click.option("--interpolation", help="Of that resize: bilinear, bicubic, ..."),
-        click.option(
-            "--transform",
-            metavar="FILE.py:NAME",
-            help="Or the classifier's own pipeline, to be measured.",
-        ),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
 
 
 @click.command()
@@ -147,79 +110,6 @@ def calibrate(
             click.echo(
                 f"Calibrated {out or detector} on {len(fitted.require_calibration())} images"
             )
-
-
-@click.command()
-@images_option
-@click.option(
-    "--held-out",
-    "--calibration",
-    "--test",
-    "held_out",
-    type=FOLDER,
-    help="ID images that the classifier has never seen. By default, a fifth of --images.",
-)
-@click.option("--ood", type=FOLDER, multiple=True, required=True, help="OOD images. Repeatable.")
-@model_options
-@click.option(
-    "--postprocessor",
-    "names",
-    multiple=True,
-    metavar="NAME",
-    help="Repeatable. By default, all that need no denoiser.",
-)
-@set_option
-@rate_option
-@batch_option
-@click.option("--out", type=FOLDER, default="runs/compare", show_default=True)
-def compare(
-    images: Path,
-    held_out: Path | None,
-    ood: tuple[Path, ...],
-    classifier: str,
-    weights: Path | None,
-    feature_layer: str | None,
-    names: tuple[str, ...],
-    assignments: tuple[str, ...],
-    false_alarm_rate: float,
-    batch_size: int | None,
-    out: Path,
-    **stated: Any,
-) -> None:
-    """Measure the detectors on your own folders of in-distribution and OOD images."""
-    from ..classifiers.loading import load_model
-    from ..core.destinations import output_file
-    from ..core.execution import pick_device
-    from ..core.files import write_text
-    from ..core.options import parse_assignments
-    from ..core.processes import is_main
-    from ..deploy.preparation import Stated
-    from ..report.page import render_page
-    from ..runner import comparing
-    from ..runner.selection import choose_setups
-
-    setups = choose_setups(names or comparing.DEFAULT_NAMES, (), parse_assignments(assignments))
-    pick_device()
-    with output_file(out / "report.html", "report") if is_main() else nullcontext() as scratch:
-        model = load_model(classifier, weights)
-        runs = list(
-            comparing.compare(
-                images,
-                held_out,
-                ood,
-                model,
-                Stated(**stated),
-                setups,
-                false_alarm_rate,
-                out,
-                batch_size,
-                feature_layer,
-            )
-        )
-        if scratch:
-            write_text(scratch, render_page(runs, per_set=True, metrics=["AUROC"]))
-            click.echo(comparing.comparison_table(runs, false_alarm_rate))
-            click.echo(f"Wrote {out / 'report.html'}")
 
 
 @click.command()

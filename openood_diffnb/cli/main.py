@@ -11,9 +11,10 @@ from .. import __version__
 from ..core.errors import DiffNBError
 from .benchmark import attack, download, evaluate, openood
 from .cache import cache
+from .compare import compare
 from .demo import demo
 from .denoisers import interpolate, sample, train
-from .deploy import calibrate, compare, explain, fit, score
+from .deploy import calibrate, explain, fit, score
 from .report import report
 
 

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ..core.errors import DiffNBError
 from .cropping import Crop, Interpolation, Shape, Size
-from .images import to_pixels
 from .normalization import Normalization
+from .pixels import to_pixels
 
 MAX_MEAN_ERROR = 0.6  # in grey levels; rounding to uint8 accounts for a quarter
 SLACK = 2  # pixels around the estimated `pre_size` that are tried

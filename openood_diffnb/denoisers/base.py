@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..core.errors import DiffNBError
 from ..core.execution import Execution
 from ..core.options import Options
-from ..data.images import resize, to_pixels
+from ..data.pixels import resize, to_pixels
 from ..diffusion.samplers import NoisePredictor
 from ..diffusion.schedule import Schedule, Time
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..classifiers.base import Classifier
-from ..data.images import resize
+from ..data.pixels import resize
 from .base import Denoiser
 from .generation import travel
 

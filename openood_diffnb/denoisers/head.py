@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from ..core.execution import autocast
 from ..core.files import prefixed, write_tensors
-from ..data.images import pool_grid
+from ..data.pixels import pool_grid
 from .base import Card
 from .saving import ADDON_FILE, Addon
 from .tapped import TappedUNet

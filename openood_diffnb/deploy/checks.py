@@ -8,7 +8,8 @@ from torch import Tensor
 from ..core.errors import DiffNBError
 from ..core.processes import tell
 from ..data.cropping import Shape
-from ..data.images import ImageSet, resize, to_pixels
+from ..data.images import ImageSet
+from ..data.pixels import resize, to_pixels
 from ..detectors.base import Detector
 from ..detectors.scoring import Scorer
 from ..detectors.with_denoiser import DiffusionDetector

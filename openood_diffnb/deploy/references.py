@@ -12,7 +12,8 @@ from ..core.errors import DiffNBError
 from ..core.files import Tensors
 from ..data.cropping import Crop
 from ..data.decoding import to_rgb
-from ..data.images import ImageSet, resize, to_pixels
+from ..data.images import ImageSet
+from ..data.pixels import resize, to_pixels
 
 THUMBNAIL_SIZE = 32
 

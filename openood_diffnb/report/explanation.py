@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..core.errors import DiffNBError
 from ..data.decoding import to_rgb
-from ..data.images import to_pixels
+from ..data.pixels import to_pixels
 from ..deploy.fitted import FittedDetector, Verdict
 from ..deploy.references import Shown
 from ..detectors.diffnb import DiffNB

@@ -18,7 +18,8 @@ from ..core.errors import DiffNBError
 from ..core.execution import autocast, fastest_precision, pick_device
 from ..core.files import prefixed, read_json, under, write_json, write_tensors, write_text
 from ..core.processes import gather, is_main, on_main, progress, rank, tell, world_size
-from ..data.images import ImageSet, save_grid
+from ..data.images import ImageSet
+from ..data.pixels import save_grid
 from ..denoisers.addon import trainable
 from ..denoisers.generation import sample
 from ..denoisers.loading import read_unet, weights_digest

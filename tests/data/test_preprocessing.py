@@ -9,7 +9,7 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 from openood_diffnb import DiffNBError
-from openood_diffnb.data.images import pool_grid
+from openood_diffnb.data.pixels import pool_grid
 from openood_diffnb.data.preprocessing import Pipeline
 
 END = [T.ToTensor(), T.Normalize((0.4, 0.5, 0.6), (0.2, 0.3, 0.25))]

@@ -101,8 +101,12 @@ def test_compare_needs_only_folders(diffnb, fit_arguments, fit, folders, tmp_pat
     )
     assert {"diffknn", "diffnb", "energy", "msp"} <= rows.keys()
     assert "data:image/png" in (tmp_path / "report.html").read_text()
-    diffnb("compare", *fit_arguments[1:], *ood[:2], "--postprocessor=msp", "--out", tmp_path / "b")
-    assert Run(tmp_path / "b/msp").sizes == {"in-distribution": 24, "new": 6}
+    flat = shutil.copytree(folders / "calibration", tmp_path / "flat")
+    for number, path in enumerate(folders.glob("train/*/*.png")):
+        shutil.copy(path, flat / f"more{number}.png")
+    diffnb("compare", "--images", flat, *fit_arguments[3:], *ood[:2], "--out", tmp_path / "b")
+    held_out = (120 + len(detector.calibration)) // 5
+    assert Run(tmp_path / "b/knn").sizes == {"in-distribution": held_out, "new": 6}
 
 
 @pytest.mark.parametrize(

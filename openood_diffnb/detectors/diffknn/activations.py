@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...classifiers.maps import channel_statistics
 from ...core.execution import autocast
-from ...data.images import pool_grid
+from ...data.pixels import pool_grid
 from ...denoisers.tapped import TappedUNet
 from ...denoisers.unet import UNetDenoiser
 from ..stages import ImageStage

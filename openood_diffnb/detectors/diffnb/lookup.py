@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...core.files import Tensors
-from ...data.images import ImageSet, resize
+from ...data.images import ImageSet
+from ...data.pixels import resize
 from ...denoisers.exact import describe_exact
 from ..base import Detector
 from ..features import Features, bank_limit

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...classifiers.base import Classifier
-from ...data.images import resize
+from ...data.pixels import resize
 from ...denoisers.exact import EXACT
 from ..base import Context, Detector
 from ..with_denoiser import DiffusionDetector, choose_denoiser
