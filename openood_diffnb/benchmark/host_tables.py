@@ -33,7 +33,7 @@ def _read_cells(path: Path) -> pd.DataFrame:
     ]
     if not rows or not set(COLUMNS) <= set(header := rows[0][1]):
         raise DiffNBError(
-            f"{path} is not a table of OpenOOD's, with the columns {','.join(COLUMNS)}"
+            f"{path} does not start with OpenOOD's comma-separated {','.join(COLUMNS)}"
         )
     table: dict[str, list[str]] = {}
     for number, row in (each for each in rows if each[1] != header):

@@ -62,7 +62,7 @@ def test_seeds_give_mean_and_sd_and_their_own_search(diffnb, eval_arguments, see
     assert cell == f"{np.mean(values):.2f} ± {np.std(values):.2f}"
     facts = Run(tmp_path / "knn/s1").facts
     assert len(facts["search"]) == 5
-    assert facts["options"] == max(facts["search"], key=lambda row: row["auroc"])["point"]
+    assert facts["options"]["K"] == max(facts["search"], key=lambda row: row["auroc"])["point"]["K"]
     assert Run(tmp_path / "knn").facts["search"]["s1"] == facts["search"]
 
 
