@@ -109,7 +109,7 @@ def test_the_posters_protocol_selects_and_balances_classes(benchmark):
     recipe = load_recipe(["poster", "unconditional"], options)
     baseline = build_denoiser(recipe, 6, 8)
     assert not baseline.card.outlier_data
-    assert len(Examples(benchmark.train, recipe, baseline).pixels) == benchmark.train.labels.count(
+    assert len(Examples(benchmark.train, recipe, baseline).images) == benchmark.train.labels.count(
         2
     )
 
