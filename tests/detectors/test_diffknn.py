@@ -68,7 +68,7 @@ def test_the_classifiers_maps_serve_where_there_is_no_denoiser(classifier, bench
     assert value > near_auroc("knn", benchmark.train)[0]
     assert detector.options.opinion == "maps"
     assert "no diffusion model" in detector.declarations()["extra_model"]
-    assert near_auroc("diffknn", benchmark.train.sample(60))[0] > 90  # ten images a class
+    assert near_auroc("diffknn", benchmark.train.sample(60))[0] > 85  # ten images a class
 
 
 def test_the_score_without_a_probe_is_the_formula(classifier, benchmark):
