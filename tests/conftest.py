@@ -21,7 +21,7 @@ from openood_diffnb.detectors.registry import Setup
 from openood_diffnb.detectors.scoring import fit
 from openood_diffnb.training.classifier import train_classifier
 from openood_diffnb.training.recipe import load_recipe
-from openood_diffnb.training.starting import train_denoiser
+from openood_diffnb.training.starting import train_network
 
 settings.register_profile(
     "seeded",
@@ -80,7 +80,7 @@ def classifier(checkpoint, benchmark):
 def train_tiny(benchmark):
     def train(out, configs=("small",), **overrides):
         recipe = load_recipe(configs, {**TINY, **overrides})
-        return train_denoiser(recipe, benchmark.train, benchmark.val, 6, 8, out)
+        return train_network(recipe, benchmark.train, benchmark.val, 6, 8, out)
 
     return train
 

@@ -20,7 +20,7 @@ from openood_diffnb.detectors.registry import Setup
 from openood_diffnb.detectors.scoring import fit
 from openood_diffnb.report.page import render_page
 from openood_diffnb.training.recipe import load_recipe
-from openood_diffnb.training.starting import train_denoiser
+from openood_diffnb.training.starting import train_network
 
 STORED = Path(__file__).parent / "stored" / "v1"
 RECORDED = json.loads((STORED / "recorded.json").read_text())  # by release 0.1.0
@@ -51,7 +51,7 @@ def test_an_addon_opens():
 
 def test_training_continues(tmp_path):
     folder = shutil.copytree(STORED / "denoiser", tmp_path / "denoiser")
-    run = train_denoiser(load_recipe(["small"], {**RECIPE, "steps": 3}), TRAIN, TRAIN, 2, 4, folder)
+    run = train_network(load_recipe(["small"], {**RECIPE, "steps": 3}), TRAIN, TRAIN, 2, 4, folder)
     assert [row["step"] for row in run.history] == [2, 3]
 
 
@@ -107,5 +107,5 @@ def test_a_detector_of_format_2_gives_the_verdicts_that_it_gave(folder):
 
 def test_training_of_format_2_continues(tmp_path):
     folder = shutil.copytree(LATER / "denoiser", tmp_path / "denoiser")
-    run = train_denoiser(load_recipe(["guide"], {**RECIPE, "steps": 3}), TRAIN, TRAIN, 2, 4, folder)
+    run = train_network(load_recipe(["guide"], {**RECIPE, "steps": 3}), TRAIN, TRAIN, 2, 4, folder)
     assert [row["step"] for row in run.history] == [2, 3]

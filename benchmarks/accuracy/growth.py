@@ -9,8 +9,8 @@ from openood_diffnb.core.processes import on_main
 from openood_diffnb.denoisers.saving import Manifest
 from openood_diffnb.report.plots import panels
 from openood_diffnb.training.building import build_denoiser
+from openood_diffnb.training.denoising import DenoiserTraining
 from openood_diffnb.training.folder import STATE_FILE
-from openood_diffnb.training.loop import Training
 from openood_diffnb.training.recipe import load_recipe
 
 from ..lab import Lab, experiment
@@ -19,7 +19,7 @@ from ..lab import Lab, experiment
 SETTINGS = {"steps": 4, "repeats": 2, "guidance": 8, "lead_power": 0}
 
 
-def snapshot(training: Training, folder: Path) -> None:
+def snapshot(training: DenoiserTraining, folder: Path) -> None:
     with atomic(folder) as scratch:
         shutil.copytree(training.out, scratch, ignore=shutil.ignore_patterns(STATE_FILE, ".*"))
 
@@ -40,7 +40,9 @@ def main(
     lab.assignments = {"precision": precision}
     dataset = benchmark.dataset
     denoiser = build_denoiser(recipe, dataset.num_classes, dataset.image_size, [benchmark.name])
-    training = Training(denoiser, recipe, benchmark.train, benchmark.val, lab.out / "denoiser")
+    training = DenoiserTraining(
+        denoiser, recipe, benchmark.train, benchmark.val, lab.out / "denoiser"
+    )
     prefixes = {"alone": ""} | ({"as a guide": f"{base}+"} if base else {})
     sets, results = lab.validation_sets, []
     for steps in sorted({max(1, recipe.steps >> halvings) for halvings in range(snapshots)}):

@@ -7,7 +7,7 @@ from openood_diffnb.benchmark.metrics import auroc
 from openood_diffnb.data.images import ImageSet
 from openood_diffnb.report.plots import draw_histograms, draw_roc, panels
 from openood_diffnb.training.recipe import load_recipe
-from openood_diffnb.training.starting import train_denoiser
+from openood_diffnb.training.starting import train_network
 
 from ..lab import Lab, experiment
 
@@ -49,7 +49,7 @@ def main(lab: Lab, one_class: int, unseen: tuple[int, ...], configs: tuple[str, 
     for number, (name, changes) in enumerate(variants.items(), 1):
         recipe = load_recipe(["poster", *configs], {**lab.assignments, **protocol, **changes})
         folder = lab.out / f"poster-class{one_class}-{number}"
-        train_denoiser(
+        train_network(
             recipe, benchmark.train, benchmark.val, dataset.num_classes, dataset.image_size, folder
         )
         score = "binary" if recipe.conditional else "unconditional"

@@ -5,7 +5,7 @@ import click
 from openood_diffnb.classifiers.loading import CHECKPOINT_NAMES
 from openood_diffnb.training.classifier import train_classifier
 from openood_diffnb.training.recipe import load_recipe
-from openood_diffnb.training.starting import train_denoiser
+from openood_diffnb.training.starting import train_network
 
 from ..lab import Lab, experiment
 from .table1 import make_table
@@ -25,7 +25,7 @@ def main(lab: Lab, epochs: int, width: int) -> None:
     if not checkpoint.exists():
         train_classifier(benchmark.train, benchmark.normalization, checkpoint, epochs, width)
     lists, sizes = (benchmark.train, benchmark.val), (dataset.num_classes, dataset.image_size)
-    training = train_denoiser(recipe, *lists, *sizes, lab.out / "denoiser", [benchmark.name])
+    training = train_network(recipe, *lists, *sizes, lab.out / "denoiser", [benchmark.name])
     if training.step < recipe.steps:
         raise click.ClickException("out of time; the same command continues")
     make_table(

@@ -17,7 +17,7 @@ from openood_diffnb.data.pixels import resize, to_pixels
 from openood_diffnb.detectors.base import Context
 from openood_diffnb.detectors.scoring import fit
 from openood_diffnb.training.building import build_denoiser
-from openood_diffnb.training.loop import Training
+from openood_diffnb.training.denoising import DenoiserTraining
 from openood_diffnb.training.recipe import load_recipe
 
 from ..comparison import setup_of
@@ -47,7 +47,7 @@ def pictures(count: int, seed: int) -> torch.Tensor:
 def training_row(lab: Lab, config: str, train: ImageSet) -> list[object]:
     recipe = load_recipe([config], {k: v for k, v in lab.assignments.items() if k == "batch_size"})
     with tempfile.TemporaryDirectory() as out:
-        training = Training(build_denoiser(recipe, 10, 32), recipe, train, train, Path(out))
+        training = DenoiserTraining(build_denoiser(recipe, 10, 32), recipe, train, train, Path(out))
     step = partial(training.train_step, training.examples.batch(0))
     step()
     with PeakMemory() as peak:

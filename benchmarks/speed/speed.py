@@ -13,7 +13,7 @@ from openood_diffnb.denoisers.unet import UNetDenoiser
 from openood_diffnb.detectors.base import Detector
 from openood_diffnb.detectors.scoring import Scorer
 from openood_diffnb.training.building import build_denoiser
-from openood_diffnb.training.loop import Training
+from openood_diffnb.training.denoising import DenoiserTraining
 from openood_diffnb.training.recipe import load_recipe
 
 from ..comparison import setup_of
@@ -51,7 +51,7 @@ def training_rates(lab: Lab, denoiser: UNetDenoiser, steps: int, folder: Path) -
     unet = copy.deepcopy(denoiser.unet).train()
     optimizer = torch.optim.AdamW(unet.parameters())
     train = lab.benchmark.train.spread(1000)
-    training = Training(denoiser, recipe, train, train, folder)
+    training = DenoiserTraining(denoiser, recipe, train, train, folder)
 
     def plain_step() -> float:
         x = torch.randn(recipe.batch_size, *denoiser.shape, device=unet.device)

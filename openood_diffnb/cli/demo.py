@@ -23,12 +23,12 @@ def demo(out: Path) -> None:
     from ..report.page import render_page
     from ..runner.selection import choose_setups
     from ..training.recipe import load_recipe
-    from ..training.starting import train_denoiser
+    from ..training.starting import train_network
 
     data, denoiser = out / "data", out / "denoiser"
     benchmark = load_benchmark(str(write_digits(data)), data)
     recipe = load_recipe(["small"], DENOISER_RECIPE)
-    train_denoiser(recipe, benchmark.train, benchmark.val, CLASSES, SIZE, denoiser)
+    train_network(recipe, benchmark.train, benchmark.val, CLASSES, SIZE, denoiser)
     names = ("msp", "knn", "diffnb", "condrecon", "diffknn")
     setups = choose_setups(names, (), {"denoiser": str(denoiser)})
     models, postprocessors = load_models(classifier()), list(map(OwnPostprocessor, setups))

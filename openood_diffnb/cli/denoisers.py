@@ -43,7 +43,7 @@ picture_option = click.option("--out", type=FILE, required=True, help="The pictu
 )
 @set_option
 @batch_option
-@click.option("--out", type=FOLDER, required=True, help="The denoiser's folder.")
+@click.option("--out", type=FOLDER, required=True, help="The network's folder.")
 def train(
     identity: str | None,
     data_root: Path,
@@ -53,12 +53,12 @@ def train(
     batch_size: int | None,
     out: Path,
 ) -> None:
-    """Train a denoiser, or continue the run in --out."""
+    """Train a denoiser, a teacher or a student, or continue the run in --out."""
     from ..benchmark.datasets import describes_data, load_benchmark
     from ..core.config import read_config
     from ..core.options import parse_assignments
     from ..core.processes import is_main
-    from ..training.starting import choose_recipe, train_denoiser, train_on_folder
+    from ..training.starting import choose_recipe, train_network, train_on_folder
 
     files = {name: read_config(Path(name)) for name in configs if Path(name).is_file()}
     data_files = [name for name, config in files.items() if describes_data(config)]
@@ -71,7 +71,7 @@ def train(
         classes, size = benchmark.dataset.num_classes, benchmark.dataset.image_size
         recipe = choose_recipe(recipes, overrides, size, len(benchmark.train), out)
         lists = benchmark.train, benchmark.val
-        training = train_denoiser(recipe, *lists, classes, size, out, [benchmark.name], batch_size)
+        training = train_network(recipe, *lists, classes, size, out, [benchmark.name], batch_size)
     else:
         training = train_on_folder(images, recipes, overrides, out, batch_size)
     step, steps = training.step, training.recipe.steps

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from ..core.files import Tensors
-from .base import Card
+from ..networks import Card
 from .head import HeadDenoiser
 from .unet import UNetDenoiser
 

@@ -1,50 +1,24 @@
 """What every denoiser offers: the noise in an image, under any class."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import torch
-from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..core.errors import DiffNBError
-from ..core.execution import Execution
-from ..core.options import Options
-from ..data.pixels import resize, to_pixels
 from ..diffusion.samplers import NoisePredictor
 from ..diffusion.schedule import Schedule, Time
+from ..networks import Card, Network
+from .saving import Manifest
 
 if TYPE_CHECKING:
     from .unet import UNetDenoiser
 
 
-class Card(Options):
-    """What is known about how a denoiser was trained."""
-
-    classes: int | None = None  # None if it came from elsewhere; 0 if unconditional
-    no_class_trained: bool = True
-    outlier_data: bool = False
-    patch: int = Field(
-        default=1, ge=1
-    )  # its UNet sees squares of this many pixels a side as channels
-    seen: list[str] = []  # the names of the data sets, where they are known
-    training: dict[str, Any] = {}
-
-    @property
-    def unfinished(self) -> str | None:
-        """How far its training has come, if that is not all the way."""
-        recipe, steps = self.training.get("recipe", {}), self.training.get("steps", 0)
-        # Format 1 gives only the step of the saved weights, which `keep_best` may leave behind.
-        reached = self.training.get("reached", None if recipe.get("keep_best") else steps)
-        if reached is None or reached >= recipe.get("steps", 0):
-            return None
-        return f"step {reached} of {recipe['steps']}"
-
-
-class Denoiser(nn.Module, ABC):
+class Denoiser(Network):
     """Predicts the noise in images scaled to [-1, 1]. The last label stands for "no class"."""
 
     def __init__(
@@ -55,37 +29,15 @@ class Denoiser(nn.Module, ABC):
         card: Card,
         source: str,
     ) -> None:
-        super().__init__()
-        self.schedule, self.shape, self.label_count = schedule, shape, label_count
-        self.card, self.source = card, source
-        self.batch_size: int | None = None
+        super().__init__(shape, card, source)
+        self.schedule, self.label_count = schedule, label_count
 
     @abstractmethod
     def predict(self, x: Tensor, times: Tensor, labels: Tensor) -> Tensor:
         """N images, N timesteps and N × K labels give N × K × C × H × W predictions."""
 
-    @property
-    @abstractmethod
-    def max_batch(self) -> int:
-        """How many images one pass takes efficiently."""
-
-    def limited(self, images: int) -> int:
-        return max(1, min(images, self.batch_size or images))
-
-    @property
-    @abstractmethod
-    def fingerprint(self) -> str:
-        """A hash that changes whenever the predictions might."""
-
-    @property
-    @abstractmethod
-    def description(self) -> str:
-        """What a table of results calls it."""
-
-    def prepare(self, execution: Execution) -> Self:
-        """Get ready for inference."""
-        self.batch_size = execution.batch_size
-        return self.eval().requires_grad_(False).to(execution.device)
+    def write(self, folder: Path) -> None:
+        Manifest(card=self.card, **self.save(folder)).write(folder)
 
     def save(self, folder: Path) -> dict[str, Any]:
         """Write its weights into an empty folder. Returns what the manifest must say of them."""
@@ -94,26 +46,6 @@ class Denoiser(nn.Module, ABC):
     def backbone(self) -> "UNetDenoiser":
         """The network whose activations stand for it."""
         raise DiffNBError(f"this needs a network's activations, and `{self.source}` has none")
-
-    @property
-    def device(self) -> torch.device:
-        return next(chain(self.parameters(), self.buffers())).device
-
-    def encode(self, pixels: Tensor) -> Tensor:
-        """uint8 RGB images of any size to the denoiser's input."""
-        return self._scaled(pixels.to(self.device))
-
-    def _scaled(self, pixels: Tensor) -> Tensor:
-        x = resize(pixels / 127.5 - 1, self.shape[1:])
-        return x.mean(1, keepdim=True) if self.shape[0] == 1 else x
-
-    @staticmethod
-    def decode(x: Tensor) -> Tensor:
-        return to_pixels((x + 1) / 2).expand(-1, 3, -1, -1).cpu()
-
-    def as_seen(self, pixels: Tensor) -> Tensor:
-        """uint8 RGB images at the denoiser's size, and grey if it has one channel."""
-        return self.decode(self._scaled(pixels))
 
     def no_class(self, like: Tensor) -> Tensor:
         """That label for each row of `like`."""

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ..core.hashing import digest
 from ..diffusion.schedule import Schedule
-from .base import Card, Denoiser
+from ..networks import Card
+from .base import Denoiser
 
 EXACT = "exact"
 MAX_SIDE = 32  # larger images are shrunk to this

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from ..core.execution import autocast
 from ..core.files import prefixed, write_tensors
 from ..data.pixels import pool_grid
-from .base import Card
+from ..networks import Card
 from .saving import ADDON_FILE, Addon
 from .tapped import TappedUNet
 from .unet import UNetDenoiser

@@ -10,8 +10,9 @@ from ..core.errors import DiffNBError, suggestion
 from ..core.execution import Execution, Precision, pick_device
 from ..core.files import read_tensors
 from ..core.hashing import digest
+from ..networks import Card
 from .addon import attach, merge_low_rank, trainable
-from .base import Card, Denoiser
+from .base import Denoiser
 from .catalogue import WEIGHTS, Entry, catalogue
 from .exact import EXACT
 from .original import convert_original

@@ -11,7 +11,6 @@ from ..core.errors import DiffNBError
 from ..core.execution import Execution
 from ..core.hashing import digest
 from .base import Denoiser
-from .saving import save_denoiser
 
 if TYPE_CHECKING:
     from .unet import UNetDenoiser
@@ -59,8 +58,8 @@ class GuidedPair(Denoiser):
         return self.base.backbone()
 
     def save(self, folder: Path) -> dict[str, Any]:
-        save_denoiser(self.base, folder / "base")
-        save_denoiser(self.guide, folder / "guide")
+        self.base.write(folder / "base")
+        self.guide.write(folder / "guide")
         return {"pair": True}
 
     def predict(self, x: Tensor, times: Tensor, labels: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from ..core.files import read_manifest, write_manifest
 from ..core.options import Options
-from .base import Card, Denoiser
+from ..networks import Card
 
 DENOISER_FORMAT = 2
 CARD_FILE, ADDON_FILE = "denoiser.json", "addon.safetensors"
@@ -33,8 +33,3 @@ class Manifest(Options):
 
     def write(self, folder: Path) -> None:
         write_manifest(folder / CARD_FILE, self.model_dump())
-
-
-def save_denoiser(denoiser: Denoiser, folder: Path) -> None:
-    """Write a self-contained denoiser into an empty folder."""
-    Manifest(card=denoiser.card, **denoiser.save(folder)).write(folder)

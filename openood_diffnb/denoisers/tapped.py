@@ -1,5 +1,6 @@
 """A UNet that returns its activations."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import Any
@@ -8,7 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from ..core.errors import DiffNBError
+from ..data.pixels import pool_grid
+from .unet import UNetDenoiser
 
+CONTENT_SIZE = 1024  # a narrow UNet is pooled over a grid, to give about this many values
 _PLAIN_BLOCKS = {
     *("DownBlock2D", "AttnDownBlock2D", "ResnetDownsampleBlock2D"),
     *("UpBlock2D", "AttnUpBlock2D", "ResnetUpsampleBlock2D"),
@@ -64,3 +68,28 @@ class TappedUNet(nn.Module):
             for layer in block.upsamplers or ():
                 maps = resample(layer, maps)
         yield unet.conv_out, unet.conv_out(unet.conv_act(unet.conv_norm_out(maps)))
+
+
+class UNetReader:
+    """One pass that stops half-way up the decoder.
+
+    It gives the maps after the first block of the two finest encoder levels, and the pooled output
+    of the coarse decoder blocks, its `content`. The image is scaled for `timestep` but gets no
+    noise, which works as well and leaves nothing to chance.
+    """
+
+    def __init__(self, denoiser: UNetDenoiser, timestep: int) -> None:
+        unet, self.denoiser, self.timestep = denoiser.unet, denoiser, timestep
+        self.early = [block.resnets[0] for block in unet.down_blocks[:2]]
+        *coarse, last = unet.up_blocks[: max(1, len(unet.up_blocks) // 2)]
+        late = [*(block.resnets[-1] for block in coarse), *last.resnets]
+        self._network = TappedUNet(unet, self.early + late)
+        self._signal = denoiser.schedule.scales(timestep, torch.ones(1, 1, 1, 1))[0].item()
+        self._room = math.isqrt(CONTENT_SIZE // sum(tap.out_channels for tap in late))
+
+    def __call__(self, x: Tensor) -> tuple[list[Tensor], Tensor]:
+        denoiser, times = self.denoiser, x.new_full((len(x),), self.timestep)
+        maps = self._network(*denoiser.unet_inputs(x * self._signal, times, denoiser.no_class(x)))
+        early, late = maps[: len(self.early)], maps[len(self.early) :]
+        grid = max(1, min(self._room, *late[0].shape[2:]))
+        return early, torch.cat([pool_grid(level.float(), grid).flatten(1) for level in late], 1)

@@ -14,7 +14,8 @@ from ..core.errors import DiffNBError
 from ..core.execution import Execution, Precision, autocast
 from ..core.hashing import digest
 from ..diffusion.schedule import Schedule
-from .base import Card, Denoiser
+from ..networks import Card
+from .base import Denoiser
 from .pipelines import write_pipeline
 from .winograd import use_winograd
 
@@ -51,9 +52,7 @@ class UNetDenoiser(Denoiser):
 
     @property
     def description(self) -> str:
-        millions = sum(weight.numel() for weight in self.parameters()) / 1e6
-        name = Path(self.source).name if Path(self.source).is_absolute() else self.source
-        return f"diffusion denoiser {name} ({millions:.1f} M parameters)"
+        return f"diffusion denoiser {self.name_and_size}"
 
     def prepare(self, execution: Execution) -> Self:
         self.precision = execution.precision

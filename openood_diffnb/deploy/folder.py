@@ -27,7 +27,6 @@ from ..core.files import (
 from ..core.options import Options
 from ..core.processes import log
 from ..data.cropping import Crop
-from ..denoisers.saving import save_denoiser
 from ..detectors.base import Context, Detector
 from ..detectors.registry import Setup
 from .references import References
@@ -123,7 +122,7 @@ def write(contents: Contents, out: Destination) -> None:
         if references.paths:
             write_json(scratch / PATHS, {"paths": references.paths})
         for name, network in networks.items():
-            save_denoiser(network, scratch / manifest.networks[name])
+            network.write(scratch / manifest.networks[name])
         write_manifest(scratch / MANIFEST, manifest.model_dump())
     if detector.holds_images or references.gallery:
         why = "this method cannot work without them" if detector.holds_images else "for `explain`"

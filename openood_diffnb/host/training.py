@@ -6,8 +6,7 @@ from typing import Any
 from ..data.images import ImageSet
 from ..denoisers.unet import UNetDenoiser
 from ..training.building import build_denoiser
-from ..training.examples import Examples, Objective
-from ..training.loop import Training
+from ..training.denoising import DenoiserTraining, DenoisingError, NoisyExamples
 from ..training.recipe import Recipe, load_recipe
 from .loaders import listed_images
 from .paths import typed
@@ -39,11 +38,11 @@ class DenoiserTrainer:
         train, val = _clean_images(train_loader), _clean_images(val_loader)
         recipe = _recipe(config.trainer.trainer_args)
         net.card = net.card.replace(seen=sorted({*net.card.seen, config.dataset.name}))
-        self.training = Training(net, recipe, train, val, Path(config.output_dir, NAME))
+        self.training = DenoiserTraining(net, recipe, train, val, Path(config.output_dir, NAME))
 
     def train_epoch(self, epoch_idx: int) -> tuple[UNetDenoiser, dict[str, float]]:
         loss = self.training.run(until=self.training.recipe.steps * epoch_idx // self.epochs)
-        return self.training.denoiser, {"epoch_idx": epoch_idx, "loss": loss}
+        return self.training.network, {"epoch_idx": epoch_idx, "loss": loss}
 
 
 class DenoiserEvaluator:
@@ -55,5 +54,5 @@ class DenoiserEvaluator:
     ) -> dict[str, float]:
         """OpenOOD's recorder keeps the highest non-negative `acc`, so that is 1 / (1 + loss)."""
         images = _clean_images(data_loader).spread(self.recipe.validation_images)
-        loss = Objective(net).mean_error(Examples(images, self.recipe, net).fixed())
+        loss = DenoisingError(net).mean_error(NoisyExamples(images, self.recipe, net).fixed())
         return {"epoch_idx": epoch_idx, "loss": loss, "acc": 1 / (1 + loss)}

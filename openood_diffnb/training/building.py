@@ -7,10 +7,10 @@ import torch
 
 from ..core.errors import DiffNBError
 from ..denoisers.addon import add_label_table, attach
-from ..denoisers.base import Card
 from ..denoisers.loading import read_unet
 from ..denoisers.pipelines import linear_scheduler
 from ..denoisers.unet import UNetDenoiser
+from ..networks import Card
 from .recipe import DEFAULT_IMAGE_SIZE, Recipe
 
 SOURCE = "in training"

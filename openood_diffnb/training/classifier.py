@@ -13,16 +13,15 @@ from ..core.processes import progress
 from ..data.images import ImageSet
 from ..data.normalization import Normalization
 from .optimisation import optimizer_tensors, restore_optimizer, set_learning_rate
+from .turning import shifted
 
 BATCH_SIZE = 128
 
 
 def shift_and_flip(images: Tensor, shift: int, flip: bool) -> Tensor:
     """Move each image by up to `shift` pixels over black, and mirror half of them if `flip`."""
-    count, size = len(images), images.shape[-1]
-    windows = F.pad(images, (shift,) * 4).unfold(2, size, 1).unfold(3, size, 1)
-    top, left = torch.randint(2 * shift + 1, (2, count))
-    moved = windows[torch.arange(count), :, top, left]
+    count = len(images)
+    moved = shifted(images, torch.randint(2 * shift + 1, (2, count)), shift, "constant")
     mirrored = (torch.rand(count, 1, 1, 1) < 0.5 * flip).to(images.device)
     return torch.where(mirrored, moved.flip(3), moved)
 

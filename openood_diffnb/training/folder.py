@@ -7,12 +7,17 @@ from ..core.destinations import Destination
 from ..core.errors import DiffNBError
 from ..core.files import Tensors, check_format, read_json, read_tensors
 from ..denoisers.saving import ADDON_FILE, CARD_FILE
+from ..students import base as students
 
 STATE_FORMAT = 2
 STATE_FILE, LOG_FILE, SAMPLES = "training_state.safetensors", "log.csv", "samples"
-FILES = (
-    *(STATE_FILE, LOG_FILE, CARD_FILE, ADDON_FILE, "model_index.json", "unet/config.json"),
+_DENOISER_FILES = (
+    *(CARD_FILE, ADDON_FILE, "model_index.json", "unet/config.json"),
     *("unet/diffusion_pytorch_model.safetensors", "scheduler/scheduler_config.json"),
+)
+FILES = (
+    *(STATE_FILE, LOG_FILE, *_DENOISER_FILES, students.CARD_FILE, students.WEIGHTS_FILE),
+    *(f"{students.BACKBONE}/{name}" for name in _DENOISER_FILES),
 )
 # The settings that format 2 added, at the values that format 1 implies.
 FORMAT_1_SETTINGS = {"patch": 1, "scale_shift": False, "prediction": "epsilon"}
@@ -31,7 +36,7 @@ def destination(out: Path) -> Destination:
 def read_state(out: Path) -> tuple[Tensors, dict[str, Any]]:
     tensors, notes = read_tensors(out / STATE_FILE)
     check_format(notes, STATE_FORMAT, out / STATE_FILE)
-    return tensors, notes | {"recipe": FORMAT_1_SETTINGS | notes["recipe"]}
+    return tensors, {"kind": "denoiser"} | notes | {"recipe": FORMAT_1_SETTINGS | notes["recipe"]}
 
 
 def earlier_settings(out: Path) -> dict[str, Any] | None:
@@ -40,5 +45,7 @@ def earlier_settings(out: Path) -> dict[str, Any] | None:
         return None
     card = read_json(out / CARD_FILE).get("card", {}) if (out / CARD_FILE).exists() else {}
     notes = read_state(out)[1]
+    if notes["kind"] != "denoiser":
+        raise DiffNBError(f"{out} holds a {notes['kind']}; --config {notes['kind']} continues it")
     steps = notes.get("steps") or card.get("training", {}).get("recipe", {}).get("steps")
     return notes["recipe"] | ({"steps": steps} if steps else {})

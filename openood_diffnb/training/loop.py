@@ -1,13 +1,14 @@
-"""Training a denoiser, with exact resume, on one process or several."""
+"""The training loop, with exact resume, on one process or several."""
 
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -16,35 +17,37 @@ from ..core.batching import Batching
 from ..core.destinations import Destination
 from ..core.errors import DiffNBError
 from ..core.execution import autocast, fastest_precision, pick_device
-from ..core.files import prefixed, read_json, under, write_json, write_tensors, write_text
+from ..core.files import Tensors, prefixed, read_json, under, write_json, write_tensors, write_text
 from ..core.processes import gather, is_main, on_main, progress, rank, tell, world_size
 from ..data.images import ImageSet
-from ..data.pixels import save_grid
 from ..denoisers.addon import trainable
-from ..denoisers.generation import sample
-from ..denoisers.loading import read_unet, weights_digest
-from ..denoisers.saving import ADDON_FILE, CARD_FILE, Addon, Manifest, save_denoiser
-from ..denoisers.unet import UNetDenoiser
+from ..networks import Network
 from . import folder
 from .examples import Batch, Examples, Objective
 from .optimisation import SAVE_SECONDS, optimizer_tensors, restore_optimizer, set_learning_rate
-from .recipe import Recipe
+from .recipe import Optimisation
 
 TIMED_STEPS = 3  # after the first, which may compile
 CPU_MICRO_BATCH_FACTOR = 4  # gradients accumulate over pieces of this many `max_batch`es
 
 
-class Training:
-    """Minimises the denoising error (Ho et al. 2020, Eq. 14), saving the EMA weights to `out`.
+NetworkT = TypeVar("NetworkT", bound=Network)
+RecipeT = TypeVar("RecipeT", bound=Optimisation)
+
+
+class Training(ABC, Generic[NetworkT, RecipeT]):
+    """Minimises an objective by AdamW, saving the EMA weights to `out`.
 
     All randomness comes from the seed and the step, so a run that resumes from the saved state
     repeats exactly what an unbroken run does.
     """
 
+    card_file: ClassVar[str]
+
     def __init__(
         self,
-        denoiser: UNetDenoiser,
-        recipe: Recipe,
+        network: NetworkT,
+        recipe: RecipeT,
         train: ImageSet,
         val: ImageSet,
         out: Path,
@@ -52,30 +55,30 @@ class Training:
     ) -> None:
         from diffusers.training_utils import EMAModel
 
-        self.denoiser, self.recipe, self.out = denoiser, recipe, out
-        device, denoiser.batch_size = pick_device(), batch_size
+        self.network, self.recipe, self.out = network, recipe, out
+        device, network.batch_size = pick_device(), batch_size
         if recipe.batch_size < world_size():
             raise DiffNBError(f"batch_size must be at least the {world_size()} processes")
         with self._claimed():  # refused before the images are read
-            denoiser.to(device).speed_up(recipe.compile)
+            network.to(device).speed_up(recipe.compile)
         factor = CPU_MICRO_BATCH_FACTOR if device.type == "cpu" else 1
-        self.batching = Batching(denoiser.limited(factor * denoiser.max_batch), device)
+        self.batching = Batching(network.limited(factor * network.max_batch), device)
         self.precision = (
             fastest_precision(device) if recipe.precision == "auto" else recipe.precision
         )
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
-        self.weights = trainable(denoiser)
+        self.weights = trainable(network)
         self.optimizer = torch.optim.AdamW(
             self.weights.values(), recipe.lr, weight_decay=recipe.weight_decay, fused=True
         )
-        self.model: Any = Objective(denoiser)
+        self.objective = self._objective()
+        self.model: Any = self.objective
         if world_size() > 1:
             self.model = DistributedDataParallel(self.model)
         self.ema = EMAModel(self.weights.values(), decay=recipe.ema, foreach=True)
-        self.examples = Examples(train, recipe, denoiser)
-        self.validation = Examples(val.spread(recipe.validation_images), recipe, denoiser).fixed()
+        self.examples = self._examples(train)
+        self.validation = self._examples(val.spread(recipe.validation_images)).fixed()
         self.fingerprint = self.examples.fingerprint
-        self.addon = self._describe_addon()
         self.step = 0
         self.history: list[dict[str, float]] = []
         self.seconds = 0.0
@@ -83,16 +86,21 @@ class Training:
         if on_main((out / folder.STATE_FILE).exists):
             self._resume()
 
-    def _describe_addon(self) -> Addon | None:
-        if self.recipe.addon == "none":
-            return None
-        base = Path(self.recipe.pretrained).expanduser()
-        return Addon(
-            kind=self.recipe.addon,
-            size=self.recipe.addon_size,
-            base=str(base.resolve()) if base.exists() else self.recipe.pretrained,
-            base_weights=weights_digest(read_unet(self.recipe.pretrained)),
-        )
+    @property
+    def kind(self) -> str:
+        return "denoiser"
+
+    @abstractmethod
+    def _objective(self) -> Objective: ...
+
+    @abstractmethod
+    def _examples(self, images: ImageSet) -> Examples: ...
+
+    def _write(self, scratch: Path) -> None:
+        self.network.write(scratch)
+
+    def _illustrate(self, scratch: Path) -> None:
+        """Add what shows how well the network does."""
 
     def _claimed(self) -> AbstractContextManager[Destination | None]:
         """The folder, in the first process."""
@@ -139,9 +147,9 @@ class Training:
 
     def train_step(self, batch: Batch) -> float:
         recipe = self.recipe
-        self.denoiser.train()
-        with autocast(self.denoiser.device, self.precision):
-            self.batching.measure(Objective(self.denoiser), batch)
+        self.network.train()
+        with autocast(self.network.device, self.precision):
+            self.batching.measure(self.objective, batch)
         total = self.batching.retrying(partial(self._accumulate, batch), len(batch))
         if not math.isfinite(total):
             raise DiffNBError(f"the loss is not finite at step {self.step}; try a lower lr")
@@ -159,11 +167,12 @@ class Training:
         """Find the gradient, `size` examples at a time. Returns the sum of their errors."""
         recipe, total = self.recipe, 0.0
         self.optimizer.zero_grad()
+        size = math.ceil(len(batch) / math.ceil(len(batch) / size))  # even, for batch norms
         torch.manual_seed(hash((recipe.seed, self.step, rank())) % 2**32)  # for dropout
         for first in range(0, len(batch), size):
             last = first + size >= len(batch)
             with nullcontext() if last or world_size() == 1 else self.model.no_sync():
-                with autocast(self.denoiser.device, self.precision):
+                with autocast(self.network.device, self.precision):
                     errors, losses = self.model(batch[first : first + size])
                 # Gradients are averaged over processes, whose shares may differ in size.
                 self.scaler.scale(losses.sum() * world_size() / recipe.batch_size).backward()
@@ -174,7 +183,7 @@ class Training:
     def _averaged(self) -> Iterator[None]:
         self.ema.store(self.weights.values())
         self.ema.copy_to(self.weights.values())
-        self.denoiser.eval()
+        self.network.eval()
         try:
             # These few passes are not worth compiling anew.
             eager = (
@@ -188,25 +197,22 @@ class Training:
     def _publish(self, out: Destination) -> None:
         """Validate the EMA weights, and write them, the state, some samples and the log."""
         with self._averaged():
-            loss = Objective(self.denoiser).mean_error(self.validation)
+            loss = self.objective.mean_error(self.validation)
         earlier = [row for row in self.history if row["step"] < self.step]
         self.history = [*earlier, {"step": self.step, "validation_loss": loss}]
         tell("Step %d: validation loss %.5f", self.step, loss)
         self._save_state(out)
         best = all(loss <= row["validation_loss"] for row in earlier)
         with self._averaged(), out.writing(keep_earlier=True) as scratch:
-            if best or not self.recipe.keep_best or not (self.out / CARD_FILE).exists():
-                self._save_denoiser(scratch, loss)
+            if best or not self.recipe.keep_best or not (self.out / self.card_file).exists():
+                self._save_network(scratch, loss)
             else:
                 self._note_progress(scratch)
-            if count := self.recipe.grid_images:
-                classes = range(self.denoiser.card.classes or 0)
-                grid = sample(self.denoiser, count, classes, steps=20)
-                save_grid(grid, scratch / folder.SAMPLES / f"step{self.step:07d}.png", columns=8)
+            self._illustrate(scratch)
             rows = (f"{row['step']},{row['validation_loss']:.6f}\n" for row in self.history)
             write_text(scratch / folder.LOG_FILE, "step,validation_loss\n" + "".join(rows))
 
-    def _save_denoiser(self, scratch: Path, validation_loss: float) -> None:
+    def _save_network(self, scratch: Path, validation_loss: float) -> None:
         facts = {
             "recipe": self.recipe.model_dump(),
             "steps": self.step,
@@ -215,22 +221,25 @@ class Training:
             "images": len(self.examples.images),
             "validation_loss": validation_loss,
         }
-        self.denoiser.card = self.denoiser.card.replace(training=facts)
-        if self.addon is None:
-            save_denoiser(self.denoiser, scratch)
-        else:
-            write_tensors(scratch / ADDON_FILE, {k: v.half() for k, v in self.weights.items()})
-            Manifest(card=self.denoiser.card, addon=self.addon).write(scratch)
+        self.network.card = self.network.card.replace(training=self.network.card.training | facts)
+        self._write(scratch)
 
     def _note_progress(self, scratch: Path) -> None:
         """Keep the saved weights, which are better, but record how far the run has come."""
-        manifest = read_json(self.out / CARD_FILE)
+        manifest = read_json(self.out / self.card_file)
         manifest["card"]["training"] |= {"recipe": self.recipe.model_dump(), "reached": self.step}
-        write_json(scratch / CARD_FILE, manifest)
+        write_json(scratch / self.card_file, manifest)
+
+    def _statistics(self) -> Tensors:
+        """Those of the batch norms, which training changes too."""
+        return {
+            k: v for k, v in self.network.named_buffers() if ".running_" in k or "_tracked" in k
+        }
 
     def _save_state(self, out: Destination) -> None:
         notes = {
             "format": folder.STATE_FORMAT,
+            "kind": self.kind,
             "recipe": self.recipe.identity(),
             "data": self.fingerprint,
             "step": self.step,
@@ -240,7 +249,7 @@ class Training:
             "scaler": self.scaler.state_dict(),
         }
         tensors = {
-            **prefixed("weights", self.weights),
+            **prefixed("weights", self.weights | self._statistics()),
             **prefixed("ema", dict(zip(self.weights, self.ema.shadow_params, strict=True))),
             **prefixed("optimizer", optimizer_tensors(self.optimizer)),
         }
@@ -249,6 +258,8 @@ class Training:
 
     def _resume(self) -> None:
         tensors, notes = on_main(lambda: folder.read_state(self.out))
+        if notes["kind"] != self.kind:
+            raise DiffNBError(f"{self.out} holds a {notes['kind']}; choose another --out")
         wanted = self.recipe.identity()
         changed = [f"{k}={v}" for k, v in notes["recipe"].items() if wanted[k] != v]
         if changed or not self.examples.match(notes["data"]):
@@ -257,7 +268,7 @@ class Training:
                 "same to continue it, or another --out"
             )
         self.step, self.seconds, self.history = notes["step"], notes["seconds"], notes["history"]
-        self.denoiser.load_state_dict(under("weights", tensors), strict=False)
+        self.network.load_state_dict(under("weights", tensors), strict=False)
         for name, average in zip(self.weights, self.ema.shadow_params, strict=True):
             average.copy_(tensors[f"ema.{name}"])
         self.ema.optimization_step = self.step

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -14,34 +14,17 @@ from ..core.options import Listed, Options
 RECIPES = CONFIGS / "denoisers"
 TRAINER_KEYS = ("name", "trainer_args")
 DEFAULT_IMAGE_SIZE = 32
+MAX_DEFAULT_SIZE = 64  # the paper's UNet attends at half the image's size, too costly above this
 CPU_EPOCHS, MIN_CPU_STEPS = 25, 2000
 
 Numbers = Listed[Annotated[int, Field(ge=0, le=100_000)]]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Recipe(Options):
-    """`configs/denoisers/diffnb_paper.yml` explains each setting."""
+class Optimisation(Options):
+    """What every kind of recipe has."""
 
-    conditional: bool
-    pretrained: str
-    addon: Literal["none", "head", "lowrank"]
-    addon_size: int = Field(ge=1, le=1024)
-    image_size: int = Field(ge=0, le=1024)
-    widths: Numbers = Field(min_length=1, max_length=8)
-    layers_per_block: int = Field(ge=1, le=8)
-    attention_levels: Numbers
-    patch: int = Field(ge=1, le=16)
-    scale_shift: bool
-    prediction: Literal["epsilon", "v_prediction"]
-    dropout: Share
     flip: bool
-    label_dropout: Share
-    balanced: bool
-    one_class: int = Field(ge=-1)
-    held_out: Numbers
-    focus_timestep: int = Field(ge=1)
-    focus_share: Share
     steps: int = Field(ge=1, le=10**8)
     minutes: float = Field(ge=0)
     batch_size: int = Field(ge=1, le=65536)
@@ -56,8 +39,36 @@ class Recipe(Options):
     seed: int = Field(ge=0, lt=2**32)
     validate_every: int = Field(ge=1)
     validation_images: int = Field(ge=1, le=100_000)
-    grid_images: int = Field(ge=0, le=1024)
     keep_best: bool
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that a resumed run must share with the one that it continues."""
+        free = {"steps", "minutes", "precision", "compile", "validate_every", "grid_images"}
+        return self.model_dump(exclude=free)
+
+
+class Recipe(Optimisation):
+    """`configs/denoisers/diffnb_paper.yml` explains each setting."""
+
+    conditional: bool
+    pretrained: str
+    addon: Literal["none", "head", "lowrank"]
+    addon_size: int = Field(ge=1, le=1024)
+    image_size: int = Field(ge=0, le=1024)
+    widths: Numbers = Field(min_length=1, max_length=8)
+    layers_per_block: int = Field(ge=1, le=8)
+    attention_levels: Numbers
+    patch: int = Field(ge=1, le=16)
+    scale_shift: bool
+    prediction: Literal["epsilon", "v_prediction"]
+    dropout: Share
+    label_dropout: Share
+    balanced: bool
+    one_class: int = Field(ge=-1)
+    held_out: Numbers
+    focus_timestep: int = Field(ge=1)
+    focus_share: Share
+    grid_images: int = Field(ge=0, le=1024)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -67,13 +78,56 @@ class Recipe(Options):
             raise ValueError("widths must be multiples of 8, up to 4096")
         return self
 
-    def identity(self) -> dict[str, Any]:
-        """The settings that a resumed run must share with the one that it continues."""
-        free = {"steps", "minutes", "precision", "compile", "validate_every", "grid_images"}
-        return self.model_dump(exclude=free)
+
+class ObserverRecipe(Optimisation):
+    """How the examples of a teacher or a student are varied."""
+
+    shift: Share
+    jitter: Share
+    erased: Share
+    mixed: Share
+    batch_size: int = Field(ge=4, le=65536)
 
 
-def _read_recipe(config: str | Path) -> tuple[dict[str, Any], Path]:
+class TeacherRecipe(ObserverRecipe):
+    """`configs/denoisers/teacher.yml` explains each setting."""
+
+    pretrained: str = Field(min_length=1)
+    timestep: int = Field(ge=0)
+    frozen_levels: int = Field(ge=0, le=8)
+
+
+class StudentRecipe(ObserverRecipe):
+    """`configs/denoisers/student.yml` explains each setting."""
+
+    teacher: str = Field(min_length=1)
+    image_size: int = Field(ge=0, le=1024)
+    widths: Listed[Annotated[int, Field(ge=8, le=4096)]] = Field(min_length=2, max_length=8)
+    blocks: Listed[Annotated[int, Field(ge=0, le=64)]]
+    temperature: float = Field(gt=0)
+    hidden_weight: float = Field(ge=0)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.blocks) != len(self.widths):
+            raise ValueError("blocks needs one number for each of the widths")
+        return self
+
+
+# By `trainer: name:`, which is also the name of the packaged recipe that has the defaults.
+OBSERVER_RECIPES: dict[str, type[ObserverRecipe]] = {
+    "teacher": TeacherRecipe,
+    "student": StudentRecipe,
+}
+
+
+class _RecipeFile(NamedTuple):
+    values: dict[str, Any]
+    path: Path
+    kind: str
+
+
+def _read_recipe(config: str | Path) -> _RecipeFile:
     packaged = RECIPES / f"{config}.yml"
     path = packaged if packaged.is_file() else Path(config)
     if not path.exists():
@@ -86,7 +140,27 @@ def _read_recipe(config: str | Path) -> tuple[dict[str, Any], Path]:
         )
     if "trainer_args" not in trainer:
         raise DiffNBError(f"{path} has no `trainer: trainer_args:` section")
-    return section(trainer, "trainer_args", path), path
+    return _RecipeFile(section(trainer, "trainer_args", path), path, str(trainer.get("name")))
+
+
+def _merge(
+    configs: Iterable[str | Path], overrides: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Path]]:
+    """The values, and the file that gave each."""
+    values: dict[str, Any] = {}
+    files: dict[str, Path] = {}
+    for given, path, _ in map(_read_recipe, configs):
+        values |= given
+        files |= dict.fromkeys(given, path)
+    return {**values, **overrides}, {k: path for k, path in files.items() if k not in overrides}
+
+
+def observer_kind(configs: Iterable[str | Path]) -> str | None:
+    """`teacher` or `student`, if that is what the recipes train."""
+    kinds = {_read_recipe(config).kind for config in configs} & {"denoiser", *OBSERVER_RECIPES}
+    if len(kinds) > 1:
+        raise DiffNBError(f"these recipes train different things: {' and '.join(sorted(kinds))}")
+    return next(iter(kinds - {"denoiser"}), None)
 
 
 def load_recipe(
@@ -98,22 +172,23 @@ def load_recipe(
 
     If none of them describes a network, `fallback` comes after the paper's recipe.
     """
-    values: dict[str, Any] = {}
-    files: dict[str, Path] = {}
-    for given, path in map(_read_recipe, configs):
-        values |= given
-        files |= dict.fromkeys(given, path)
-    files = {key: path for key, path in files.items() if key not in (overrides or {})}
-    values |= overrides or {}
+    values, files = _merge(configs, overrides or {})
     if values.keys().isdisjoint({"widths", "pretrained"}):
         values = {**(fallback or {}), **values}
-    return Recipe.parse(_read_recipe("diffnb_paper")[0] | values, "training recipe", files)
+    return Recipe.parse(_read_recipe("diffnb_paper").values | values, "training recipe", files)
+
+
+def load_observer_recipe(
+    kind: str, configs: Iterable[str | Path], overrides: Mapping[str, Any]
+) -> ObserverRecipe:
+    values, files = _merge([kind, *configs], overrides)
+    return OBSERVER_RECIPES[kind].parse(values, f"the {kind}'s recipe", files)
 
 
 def cpu_settings(size: int | None, images: int) -> dict[str, Any]:
     """What a CPU can finish: `small` for tiny images, and else `guide` at 32 pixels."""
     if size is not None and size < DEFAULT_IMAGE_SIZE:
-        return _read_recipe("small")[0]
-    guide = _read_recipe("guide")[0]
+        return _read_recipe("small").values
+    guide = _read_recipe("guide").values
     steps = min(guide["steps"], max(MIN_CPU_STEPS, CPU_EPOCHS * images // guide["batch_size"]))
     return guide | {"steps": steps, "image_size": DEFAULT_IMAGE_SIZE}

@@ -8,26 +8,61 @@ from ..core.execution import pick_device
 from ..data.cropping import Crop
 from ..data.folders import read_folder
 from ..data.images import ImageSet
+from ..networks import Network
+from ..students.base import Observer
 from .building import build_denoiser
+from .denoising import DenoiserTraining
 from .folder import earlier_settings
 from .loop import Training
-from .recipe import Recipe, cpu_settings, load_recipe
+from .recipe import (
+    MAX_DEFAULT_SIZE,
+    ObserverRecipe,
+    Recipe,
+    cpu_settings,
+    load_observer_recipe,
+    load_recipe,
+    observer_kind,
+)
+from .teaching import ObserverTraining, build_observer
 
 VALIDATION_SHARE = 20  # one image in this many of a plain folder is held out
-MAX_DEFAULT_SIZE = 64  # the paper's UNet attends at half the image's size, too costly above this
+AnyRecipe = Recipe | ObserverRecipe
 
 
 def choose_recipe(
     configs: Sequence[str], overrides: Mapping[str, Any], size: int | None, images: int, out: Path
-) -> Recipe:
+) -> AnyRecipe:
     """If the user describes no network, that of the run in `out`, or one to suit the device."""
+    if kind := observer_kind(configs):
+        return load_observer_recipe(kind, configs, overrides)
     large = {"image_size": MAX_DEFAULT_SIZE} if size and size > MAX_DEFAULT_SIZE else None
     suited = large if pick_device().type == "cuda" else cpu_settings(size, images)
     return load_recipe(configs, overrides, earlier_settings(out) or suited)
 
 
-def train_denoiser(
-    recipe: Recipe,
+def build_network(
+    recipe: AnyRecipe, classes: int, size: int | None, seen: Sequence[str] = ()
+) -> Network:
+    if isinstance(recipe, Recipe):
+        return build_denoiser(recipe, classes, size, seen)
+    return build_observer(recipe, classes, size, seen)
+
+
+def start_training(
+    network: Network,
+    recipe: AnyRecipe,
+    train: ImageSet,
+    val: ImageSet,
+    out: Path,
+    batch_size: int | None = None,
+) -> Training[Any, Any]:
+    """A run into `out`, at its first step or at the one that it had reached."""
+    kind: Any = ObserverTraining if isinstance(network, Observer) else DenoiserTraining
+    return kind(network, recipe, train, val, out, batch_size)
+
+
+def train_network(
+    recipe: AnyRecipe,
     train: ImageSet,
     val: ImageSet,
     classes: int,
@@ -35,10 +70,10 @@ def train_denoiser(
     out: Path,
     seen: Sequence[str] = (),
     batch_size: int | None = None,
-) -> Training:
-    """Train a denoiser into `out`, or continue the run that is there."""
-    denoiser = build_denoiser(recipe, classes, size, seen)
-    training = Training(denoiser, recipe, train, val, out, batch_size)
+) -> Training[Any, Any]:
+    """Train into `out`, or continue the run that is there."""
+    network = build_network(recipe, classes, size, seen)
+    training = start_training(network, recipe, train, val, out, batch_size)
     training.run()
     return training
 
@@ -49,16 +84,16 @@ def train_on_folder(
     overrides: Mapping[str, Any],
     out: Path,
     batch_size: int | None = None,
-) -> Training:
+) -> Training[Any, Any]:
     images, names = read_folder(folder, Crop(1, 1))
     recipe = choose_recipe(configs, overrides, None, len(images), out)
-    if recipe.conditional:
+    if not isinstance(recipe, Recipe) or recipe.conditional:
         images.require_labels()
-    denoiser = build_denoiser(recipe, len(names), None)
-    images = images.cropped(Crop(denoiser.shape[1], denoiser.shape[1]))
+    network = build_network(recipe, len(names), None)
+    images = images.cropped(Crop(network.shape[1], network.shape[1]))
     count = min(recipe.validation_images, max(1, len(images) // VALIDATION_SHARE))
     held = set(images.spread_rows(count))
     kept = images.select(row for row in range(len(images)) if row not in held)
-    training = Training(denoiser, recipe, kept, images.select(sorted(held)), out, batch_size)
+    training = start_training(network, recipe, kept, images.select(sorted(held)), out, batch_size)
     training.run()
     return training

@@ -14,7 +14,6 @@ from openood_diffnb.benchmark.runs import Run
 from openood_diffnb.benchmark.score_files import read_scores, write_scores
 from openood_diffnb.classifiers.resnet import ResNet18
 from openood_diffnb.core.files import checksums, write_text
-from openood_diffnb.denoisers.saving import save_denoiser
 from openood_diffnb.detectors.scoring import Scores
 
 
@@ -129,7 +128,7 @@ def test_a_denoiser_that_has_seen_an_ood_set_is_marked(
 ):
     denoiser = load_denoiser(conditional)
     denoiser.card = denoiser.card.replace(seen=["ood_photos"])
-    save_denoiser(denoiser, tmp_path / "d")
+    denoiser.write(tmp_path / "d")
     options = ["--postprocessor=diffnb", "--set=steps=1", f"--set=denoiser={tmp_path}/d"]
     assert "uses outlier data" in diffnb(*eval_arguments, *options, "--out", tmp_path)
 

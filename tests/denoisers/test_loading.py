@@ -9,14 +9,13 @@ import torch
 from diffusers import DDPMScheduler, UNet2DModel
 
 from openood_diffnb import DiffNBError, load_denoiser
-from openood_diffnb.denoisers.saving import save_denoiser
 
 X = torch.randn(5, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 
 
 def test_a_saved_copy_is_the_same_denoiser(conditional, tmp_path):
     denoiser = load_denoiser(conditional)
-    save_denoiser(denoiser, tmp_path)
+    denoiser.write(tmp_path)
     assert load_denoiser(tmp_path).fingerprint == denoiser.fingerprint
     card = tmp_path / "denoiser.json"
     card.write_text(json.dumps({**json.loads(card.read_text()), "format": 99}))

@@ -8,7 +8,6 @@ from torch import nn
 from benchmarks.lab import counting_passes
 from openood_diffnb import DiffNBError, load_denoiser
 from openood_diffnb.denoisers.base import Card
-from openood_diffnb.denoisers.saving import save_denoiser
 from openood_diffnb.denoisers.tapped import TappedUNet
 from openood_diffnb.denoisers.unet import UNetDenoiser
 from openood_diffnb.denoisers.winograd import WinogradConv2d, use_winograd
@@ -96,7 +95,7 @@ def test_a_pair_adds_the_guides_difference_in_one_base_pass(conditional, uncondi
     torch.testing.assert_close(
         pair(X, 200, labels), base(X, 200) + guide(X, 200, labels) - guide(X, 200)
     )
-    save_denoiser(pair, tmp_path)
+    pair.write(tmp_path)
     assert load_denoiser(tmp_path).fingerprint == pair.fingerprint
     with pytest.raises(DiffNBError, match=r"unconditional denoiser \+ a conditional"):
         load_denoiser(f"{conditional}+{unconditional}")

@@ -7,7 +7,6 @@ from benchmarks.lab import counting_passes
 from openood_diffnb import DiffNBError, load_denoiser
 from openood_diffnb.benchmark.metrics import auroc
 from openood_diffnb.data.images import ImageSet
-from openood_diffnb.denoisers.saving import save_denoiser
 from openood_diffnb.detectors.base import Context
 from openood_diffnb.detectors.diffnb.neighbors import nearest_in_pixels
 from openood_diffnb.detectors.registry import Setup
@@ -103,6 +102,6 @@ def test_classes_in_another_order_are_refused(build, trained, tmp_path):
     build("diffnb", denoiser=trained)
     swapped = load_denoiser(trained)
     swapped.unet.class_embedding.weight[[0, 1]] = swapped.unet.class_embedding.weight[[1, 0]]
-    save_denoiser(swapped, tmp_path / "swapped")
+    swapped.write(tmp_path / "swapped")
     with pytest.raises(DiffNBError, match="label 0 draws class 1, label 1 draws class 0"):
         build("diffnb", denoiser=str(tmp_path / "swapped"))

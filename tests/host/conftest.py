@@ -6,7 +6,6 @@ import torch
 
 import openood_diffnb
 from openood_diffnb.classifiers.resnet import ResNet18
-from openood_diffnb.denoisers.saving import save_denoiser
 from openood_diffnb.training.building import build_denoiser
 from openood_diffnb.training.recipe import load_recipe
 
@@ -24,7 +23,7 @@ def workspace(tmp_path_factory, write_cifar):
     state = {f"module.{name}": value for name, value in ResNet18(10).state_dict().items()}
     torch.save(state, root / "nets/s0/best.ckpt")
     recipe = load_recipe(["small"], {"widths": "8,8,8"})
-    save_denoiser(build_denoiser(recipe, 10, 32), root / "denoiser")
+    build_denoiser(recipe, 10, 32).write(root / "denoiser")
     return root
 
 

@@ -7,9 +7,8 @@ from torch import nn
 from benchmarks.lab import counting_passes
 from openood_diffnb import DiffNBError, load_denoiser
 from openood_diffnb.core.config import CONFIGS
-from openood_diffnb.denoisers.saving import save_denoiser
 from openood_diffnb.training.building import build_denoiser
-from openood_diffnb.training.examples import Examples
+from openood_diffnb.training.denoising import NoisyExamples
 from openood_diffnb.training.folder import destination
 from openood_diffnb.training.recipe import load_recipe
 from openood_diffnb.training.starting import choose_recipe
@@ -66,10 +65,10 @@ def test_an_addon_stores_only_its_own_weights(train_tiny, unconditional, tmp_pat
     loaded = load_denoiser(run.out)
     assert not (run.out / "unet").exists()
     torch.testing.assert_close(
-        loaded(X, 99, LABELS), run.denoiser.eval()(X, 99, LABELS), atol=5e-3, rtol=0
+        loaded(X, 99, LABELS), run.network.eval()(X, 99, LABELS), atol=5e-3, rtol=0
     )
     assert not torch.equal(loaded(X, 99, LABELS), loaded(X, 99, LABELS.flip(0)))
-    save_denoiser(loaded, tmp_path / "whole")
+    loaded.write(tmp_path / "whole")
     torch.testing.assert_close(
         load_denoiser(tmp_path / "whole")(X, 99, LABELS), loaded(X, 99, LABELS)
     )
@@ -101,7 +100,7 @@ def test_the_posters_protocol_selects_and_balances_classes(benchmark):
     options = {"one_class": 2, "held_out": "4,5", "batch_size": 2000, "widths": "8"}
     recipe = load_recipe(["poster"], options)
     denoiser = build_denoiser(recipe, 6, 8)
-    examples = Examples(benchmark.train, recipe, denoiser)
+    examples = NoisyExamples(benchmark.train, recipe, denoiser)
     assert denoiser.card.outlier_data
     assert len(examples.images) == sum(label < 4 for label in benchmark.train.labels)
     assert examples.batch(0).labels.float().mean() == pytest.approx(0.5, abs=0.05)
@@ -109,9 +108,9 @@ def test_the_posters_protocol_selects_and_balances_classes(benchmark):
     recipe = load_recipe(["poster", "unconditional"], options)
     baseline = build_denoiser(recipe, 6, 8)
     assert not baseline.card.outlier_data
-    assert len(Examples(benchmark.train, recipe, baseline).images) == benchmark.train.labels.count(
-        2
-    )
+    assert len(
+        NoisyExamples(benchmark.train, recipe, baseline).images
+    ) == benchmark.train.labels.count(2)
 
 
 def test_the_papers_unet_has_its_size():

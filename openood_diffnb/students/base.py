@@ -1,0 +1,86 @@
+"""What a teacher and a student share: both tell an image's class, and which way up it is."""
+
+from abc import abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from ..core.batching import Batching
+from ..core.execution import Execution, Precision
+from ..core.files import Tensors, read_manifest, write_manifest, write_tensors
+from ..core.hashing import digest
+from ..core.options import Options
+from ..networks import Card, Network
+
+STUDENT_FORMAT = 1
+CARD_FILE, WEIGHTS_FILE, BACKBONE = "student.json", "weights.safetensors", "backbone"
+TURNS = 4  # quarter turns, anticlockwise
+HIDDEN = 256
+
+
+class Layout(Options):
+    kind: Literal["teacher", "student"]
+    size: int
+    timestep: int = 0
+    widths: list[int] = []
+    blocks: list[int] = []
+    taught: bool = False
+
+
+class Manifest(Options):
+    """The content of `student.json`."""
+
+    format: int = STUDENT_FORMAT
+    card: Card
+    layout: Layout
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        path = folder / CARD_FILE
+        return cls.parse(read_manifest(path, STUDENT_FORMAT), str(path))
+
+
+class Reading(NamedTuple):
+    early: list[Tensor]  # maps, whose statistics are the image's texture
+    content: Tensor
+    hidden: Tensor  # the teacher's hidden layer, or a student's estimate of it
+    logits: Tensor  # N × (TURNS × classes)
+
+
+class Observer(Network):
+    def __init__(self, layout: Layout, card: Card, source: str) -> None:
+        super().__init__((3, layout.size, layout.size), card, source)
+        self.layout, self.classes = layout, card.classes or 0
+        self.precision: Precision = "fp32"
+
+    @abstractmethod
+    def forward(self, x: Tensor) -> Reading: ...
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self.state_dict(), self.layout.model_dump(), self.precision)
+
+    @cached_property
+    def batching(self) -> Batching:
+        return Batching(self.max_batch, self.device)
+
+    def prepare(self, execution: Execution) -> Self:
+        self.precision = execution.precision
+        super().prepare(execution).speed_up(execution.compile)
+        return self
+
+    def speed_up(self, compile: bool) -> None:
+        nn.Module.to(self, memory_format=torch.channels_last)
+        if compile:
+            self.compile(dynamic=False)
+
+    def own_weights(self) -> Tensors:
+        return self.state_dict()
+
+    def write(self, folder: Path) -> None:
+        write_tensors(folder / WEIGHTS_FILE, self.own_weights())
+        manifest = Manifest(card=self.card, layout=self.layout)
+        write_manifest(folder / CARD_FILE, manifest.model_dump())
