@@ -13,6 +13,8 @@ from .core.execution import Execution
 from .core.options import Options
 from .data.pixels import resize, to_pixels
 
+NETWORK_OPTIONS = ("denoiser", "student")  # those of our detectors that may be paths
+
 
 class Card(Options):
     """What is known about how a network was trained."""

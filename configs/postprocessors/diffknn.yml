@@ -4,6 +4,8 @@ postprocessor:
   APS_mode: false
   postprocessor_args:
     opinion: auto
+    student: auto
+    turns: 3
     denoiser: auto
     timestep: 30
     probe_images: auto
@@ -18,7 +20,7 @@ postprocessor:
     content_weight: auto
     texture_weight: auto
     resize: false
-    precision: fp32
+    precision: auto
     compile: false
     seed: 0
   postprocessor_sweep:

@@ -84,7 +84,7 @@ class DetectorJob:
         }
         facts = {
             "options": detector.options.model_dump(mode="json"),
-            "precision": execution.precision,
+            "precision": execution.number_type,
             "compile": execution.compile,
             "search": tried,
             "model_hashes": model_hashes(detector),

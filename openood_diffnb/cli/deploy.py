@@ -49,6 +49,7 @@ def fit(
     from ..core.processes import is_main
     from ..deploy import fitting, folder
     from ..deploy.preparation import Stated
+    from ..networks import NETWORK_OPTIONS
     from ..runner.selection import choose_setups
 
     names = [name] if name else [] if configs else [fitting.DEFAULT_POSTPROCESSOR]
@@ -61,7 +62,8 @@ def fit(
         )
     setup = fitting.without_benchmark(setup)
     pick_device()
-    inputs = [classifier, *map(str, configs), *str(setup.args.get("denoiser", "")).split("+")]
+    networks = (x for key in NETWORK_OPTIONS for x in str(setup.args.get(key, "")).split("+"))
+    inputs = [classifier, *map(str, configs), *networks]
     with folder.destination(out, inputs) if is_main() else nullcontext() as destination:
         detector = fitting.fit_model(
             images,

@@ -15,6 +15,7 @@ from .errors import DiffNBError
 from .processes import join_processes, tell, world_size
 
 Precision = Literal["fp32", "fp16", "bf16"]
+PrecisionOption = Literal["auto", "fp32", "fp16", "bf16"]
 
 
 @cache
@@ -73,12 +74,16 @@ def fastest_precision(device: torch.device) -> Precision:
 
 @dataclass(frozen=True)
 class Execution:
-    """`precision` and `compile` apply to denoisers. `batch_size` limits every pass."""
+    """`precision` and `compile` apply to denoisers and students. `batch_size` limits every pass."""
 
     device: torch.device = field(default_factory=pick_device)
-    precision: Precision = "fp32"
+    precision: PrecisionOption = "fp32"
     compile: bool = False
     batch_size: int | None = None
+
+    @property
+    def number_type(self) -> Precision:
+        return fastest_precision(self.device) if self.precision == "auto" else self.precision
 
 
 def autocast(device: torch.device, precision: Precision) -> AbstractContextManager[Any]:

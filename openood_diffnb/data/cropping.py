@@ -31,6 +31,10 @@ def parse_size(given: Size | str) -> Size:
     return sides[0] if len(sides) == 1 else (sides[0], sides[1])
 
 
+def image_pixels(image: Image.Image) -> Tensor:
+    return torch.from_numpy(np.asarray(image).transpose(2, 0, 1).copy())
+
+
 class Transform(Protocol):
     """Gives uint8 pixels, 3 × H × W."""
 
@@ -75,7 +79,7 @@ class Crop:
             halves = (height - self.shape[0]) / 2, (width - self.shape[1]) / 2
             top, left = (int(half // 1) if self.round_down else round(half) for half in halves)
             image = image.crop((left, top, left + self.shape[1], top + self.shape[0]))
-        return torch.from_numpy(np.asarray(image).transpose(2, 0, 1).copy())
+        return image_pixels(image)
 
     def _resized(self, image: Image.Image, height: int, width: int) -> Image.Image:
         if self.resampler == "pillow":

@@ -4,7 +4,6 @@ import io
 import os
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -59,7 +58,7 @@ def to_rgb(source: ImageLike) -> Image.Image:
 
 def _opened(source: str | os.PathLike[str] | bytes | BinaryIO) -> AbstractContextManager[BinaryIO]:
     if isinstance(source, str | os.PathLike):
-        return Path(source).open("rb")
+        return open(source, "rb")  # noqa: PTH123 (pathlib adds a tenth to a small image)
     return nullcontext(io.BytesIO(source) if isinstance(source, bytes) else source)
 
 
@@ -81,7 +80,8 @@ def _as_displayed(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("RGB") if turn is None else image.convert("RGB").transpose(turn)
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    return image if turn is None else image.transpose(turn)
 
 
 def _deep_grey(image: Image.Image) -> np.ndarray:

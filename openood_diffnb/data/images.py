@@ -1,5 +1,6 @@
 """Images as the rest of the package sees them: uint8 RGB tensors, N × 3 × H × W."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -73,7 +74,9 @@ class ImageSet:
         return torch.from_numpy(np.stack([self._read(row).numpy() for row in chosen]))
 
     def source(self, row: int) -> ImageLike:
-        return self.listing.folder / self.sources[row] if self.listing else self.sources[row]
+        if self.listing is None:
+            return self.sources[row]
+        return os.path.join(self.listing.folder, self.sources[row])  # noqa: PTH118 (for speed)
 
     def _read(self, row: int) -> Tensor:
         if self.memory and self.names[row] in self.memory.pixels:

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from ..core.errors import DiffNBError, suggestion
-from ..core.execution import Execution, Precision, pick_device
+from ..core.execution import Execution, PrecisionOption, pick_device
 from ..core.files import read_tensors
 from ..core.hashing import digest
 from ..networks import Card
@@ -25,7 +25,7 @@ from .unet import UNetDenoiser
 def load_denoiser(
     source: str | os.PathLike[str],
     device: torch.device | None = None,
-    precision: Precision = "fp32",
+    precision: PrecisionOption = "fp32",
     compile: bool = False,
     batch_size: int | None = None,
 ) -> Denoiser:

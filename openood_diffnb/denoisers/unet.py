@@ -55,7 +55,7 @@ class UNetDenoiser(Denoiser):
         return f"diffusion denoiser {self.name_and_size}"
 
     def prepare(self, execution: Execution) -> Self:
-        self.precision = execution.precision
+        self.precision = execution.number_type
         super().prepare(execution).speed_up(execution.compile)
         return self
 

@@ -23,10 +23,10 @@ def sample_of(train: ImageSet) -> ImageSet:
 
 
 def refuse_unfinished(detector: Detector[Any]) -> None:
-    for network in detector.networks().values():
+    for kind, network in detector.networks().items():
         if progress := network.card.unfinished:
             raise DiffNBError(
-                f"the training of the denoiser {network.source} is unfinished, at {progress}. "
+                f"the training of the {kind} {network.source} is unfinished, at {progress}. "
                 "Repeat its `diffnb train` command to continue it, or add --set steps=N with the "
                 "step that it has reached to end it there."
             )

@@ -13,7 +13,7 @@ from ..classifiers.portable import OnnxClassifier
 from ..core.code import file_digest, split_reference
 from ..core.destinations import Destination
 from ..core.errors import DiffNBError
-from ..core.execution import Execution, Precision, pick_device
+from ..core.execution import Execution, PrecisionOption, pick_device
 from ..core.files import (
     prefixed,
     read_json,
@@ -29,6 +29,7 @@ from ..core.processes import log
 from ..data.cropping import Crop
 from ..detectors.base import Context, Detector
 from ..detectors.registry import Setup
+from ..networks import NETWORK_OPTIONS
 from .references import References
 
 DETECTOR_FORMAT = 2
@@ -62,7 +63,7 @@ class Manifest(Options):
     postprocessor: str
     code: str | None  # the hash of a `file.py:Class`
     options: dict[str, Any]
-    precision: Precision
+    precision: PrecisionOption
     networks: dict[str, str]  # each one's folder, by the option that names it
     extra_model: str | None
     crop: Crop
@@ -91,7 +92,7 @@ def destination(path: Path, inputs: list[str] | None = None) -> Destination:
         copied = not (path / "denoiser" / "training_state.safetensors").exists()
         first = [GRAPH, STATE, *(f"denoiser/{name}" for name in FORMAT_1_DENOISER_FILES if copied)]
         inherited = [MANIFEST, *found.get("files", first)]
-    planned = [MANIFEST, GRAPH, STATE, PATHS, f"{MODELS}/denoiser/"]
+    planned = [MANIFEST, GRAPH, STATE, PATHS, *(f"{MODELS}/{x}/" for x in NETWORK_OPTIONS)]
     return Destination(path, "fit", planned, inputs or (), inherited)
 
 

@@ -1,6 +1,7 @@
 """The interface that every detector shares."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
@@ -16,23 +17,29 @@ from ..core.options import Options
 from ..data.images import ImageSet
 from ..denoisers.base import Denoiser
 from ..denoisers.loading import read_denoiser
+from ..networks import Network
 
+CHUNK_PASSES = 4
 OptionsT = TypeVar("OptionsT", bound=Options)
+NetworkT = TypeVar("NetworkT", bound=Network)
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a detector is built for. Those built for one context share their denoisers."""
+    """What a detector is built for. Those built for one context share their networks."""
 
     data_name: str | None = None  # of the in-distribution set, which some defaults follow
     train_arguments: str = "--images DIR"  # for the commands in error messages
     execution: Execution = field(default_factory=Execution)
-    loaded: dict[tuple[str, Execution], Denoiser] = field(default_factory=dict)
+    loaded: dict[tuple[object, ...], Any] = field(default_factory=dict)
+
+    def network(self, read: Callable[[str], NetworkT], source: str) -> NetworkT:
+        if (key := (read, source, self.execution)) not in self.loaded:
+            self.loaded[key] = read(source).prepare(self.execution)
+        return self.loaded[key]
 
     def denoiser(self, source: str) -> Denoiser:
-        if (key := (source, self.execution)) not in self.loaded:
-            self.loaded[key] = read_denoiser(source).prepare(self.execution)
-        return self.loaded[key]
+        return self.network(read_denoiser, source)
 
 
 class Detector(Versioned, ABC, Generic[OptionsT]):
@@ -102,7 +109,7 @@ class Detector(Versioned, ABC, Generic[OptionsT]):
     @property
     def chunk_size(self) -> int:
         """Images per unit of work: enough to be efficient, few enough to lose little to a kill."""
-        return self.classifier.max_batch
+        return min(CHUNK_PASSES * self.classifier.max_batch, self.classifier.max_chunk)
 
     def default_sweep_suits(self, train: ImageSet) -> bool:
         return True
@@ -115,8 +122,8 @@ class Detector(Versioned, ABC, Generic[OptionsT]):
         """For each image, the rows of `reference_images` that are closest to it."""
         raise NotImplementedError
 
-    def networks(self) -> dict[str, Denoiser]:
-        """The trained denoisers in use, by the option that names each."""
+    def networks(self) -> dict[str, Network]:
+        """The trained denoisers and students in use, by the option that names each."""
         return {}
 
     def declarations(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from ..classifiers.base import Classifier
 from ..core.code import import_object, split_reference
 from ..core.config import CONFIGS, read_config, section
 from ..core.errors import DiffNBError, suggestion
-from ..core.execution import Precision
+from ..core.execution import PrecisionOption
 from ..core.files import Tensors
 from ..core.options import Options
 from .base import Context, Detector
@@ -45,7 +45,7 @@ def _is_packaged(origin: object) -> bool:
 class ExecutionSettings(Options):
     """A config gives these among a method's options, but they go to its `Execution`."""
 
-    precision: Precision = "fp32"
+    precision: PrecisionOption = "fp32"
     compile: bool = False
 
 

@@ -1,5 +1,6 @@
 """What the diffusion detectors share: choosing, loading and checking the denoiser."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
@@ -16,6 +17,7 @@ from ..denoisers.base import Denoiser
 from ..denoisers.catalogue import offered_for
 from ..denoisers.class_order import misplaced_labels
 from ..denoisers.exact import EXACT, MAX_SIDE, ExactDenoiser
+from ..networks import Network
 from .base import Context, Detector
 from .features import Features
 from .stages import SetStage
@@ -64,6 +66,17 @@ def choose_denoiser(
         "makes the result invalid"
     )
     ask_for_denoiser(reason, context, conditional)
+
+
+def require_size(
+    kind: str, network: Network, size: Sequence[int], options: DenoiserOptions
+) -> None:
+    if network.shape[1:] != size and not options.resize:
+        raise DiffNBError(
+            f"the {kind} {network.source} has the wrong size: it takes {network.shape[1]} × "
+            f"{network.shape[2]} images, and these are {size[0]} × {size[1]}. If that is intended, "
+            "--set resize=true."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,14 +131,9 @@ class DiffusionDetector(Detector[OptionsT]):
 
     def _network(self) -> Denoiser:
         denoiser, size = self.context.denoiser(self.options.denoiser), self.classifier.shape
-        source, (_, height, width) = denoiser.source, denoiser.shape
-        if (height, width) != size and not self.options.resize:
-            raise DiffNBError(
-                f"the denoiser {source} has the wrong size: it takes {height} × {width} images, "
-                f"and these are {size[0]} × {size[1]}. If that is intended, --set resize=true."
-            )
+        require_size("denoiser", denoiser, size, self.options)
         if self.needs_classes and not denoiser.label_count:
-            reason = f"this needs a class-conditional denoiser, and {source} is not"
+            reason = f"this needs a class-conditional denoiser, and {denoiser.source} is not"
             ask_for_denoiser(reason, self.context, conditional=True)
         return denoiser
 
@@ -159,7 +167,7 @@ class DiffusionDetector(Detector[OptionsT]):
                 f"timestep {timestep} is past the denoiser's last, {self.denoiser.schedule.last}"
             )
 
-    def networks(self) -> dict[str, Denoiser]:
+    def networks(self) -> dict[str, Network]:
         return {} if self.is_exact else {"denoiser": self.denoiser}
 
     def declarations(self) -> dict[str, Any]:

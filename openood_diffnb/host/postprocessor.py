@@ -22,6 +22,7 @@ from ..data.preprocessing import Pipeline
 from ..detectors.base import Context
 from ..detectors.registry import Setup
 from ..detectors.scoring import Scorer
+from ..networks import NETWORK_OPTIONS
 from .loaders import listed_images
 from .paths import typed
 
@@ -34,8 +35,8 @@ def _configured(name: str, given: Path | Mapping[str, Any] | None) -> Setup:
         files = (given / f"{setup.name}{suffix}" for suffix in (".yml", ".yaml"))
         if path := next(filter(Path.exists, files), None):
             setup = setup.configured(section(read_config(path), "postprocessor", path), path)
-    if "denoiser" in setup.args:
-        setup = replace(setup, args=setup.args | {"denoiser": typed.path(setup.args["denoiser"])})
+    networks = {k: typed.path(v) for k, v in setup.args.items() if k in NETWORK_OPTIONS}
+    setup = replace(setup, args=setup.args | networks)
     setup.options()
     return setup
 

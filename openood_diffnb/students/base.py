@@ -68,7 +68,7 @@ class Observer(Network):
         return Batching(self.max_batch, self.device)
 
     def prepare(self, execution: Execution) -> Self:
-        self.precision = execution.precision
+        self.precision = execution.number_type
         super().prepare(execution).speed_up(execution.compile)
         return self
 

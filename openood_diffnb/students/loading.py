@@ -10,6 +10,8 @@ from .base import BACKBONE, CARD_FILE, WEIGHTS_FILE, Manifest, Observer
 from .student import Student
 from .teacher import Teacher
 
+PACKAGED_SIZE = (32, 32)
+
 
 def packaged_students() -> dict[str, Path]:
     return {card.parent.name: card.parent for card in sorted(WEIGHTS.glob(f"*/{CARD_FILE}"))}

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from ..core.config import CONFIGS, read_config, section
 from ..core.errors import DiffNBError, suggestion
-from ..core.execution import Precision
+from ..core.execution import PrecisionOption
 from ..core.options import Listed, Options
 
 RECIPES = CONFIGS / "denoisers"
@@ -34,7 +34,7 @@ class Optimisation(Options):
     cosine: bool
     clip: float = Field(gt=0)
     ema: Share
-    precision: Literal["auto"] | Precision
+    precision: PrecisionOption
     compile: bool
     seed: int = Field(ge=0, lt=2**32)
     validate_every: int = Field(ge=1)

@@ -25,3 +25,8 @@ def classes_in_use(logits: Tensor, labels: Sequence[int] | None) -> Tensor:
     shares = (pred[given == label].bincount(minlength=count) for label in given.unique())
     common = [each >= (LABEL_SHARE * each.sum()).clamp(2).minimum(each.max()) for each in shares]
     return torch.stack(common).any(0).nonzero()[:, 0]
+
+
+def matching_columns(pred: Tensor, classes: Tensor) -> Tensor:
+    """The classifier's usual answer for each class that occurs, which it may number otherwise."""
+    return torch.stack([pred[classes == y].mode().values for y in classes.unique()])

@@ -11,7 +11,8 @@ from ...classifiers.maps import SUMMARIES
 from ...core.errors import DiffNBError
 from ...core.files import Tensors
 from ...data.images import ImageSet
-from ...denoisers.catalogue import offered_for
+from ...networks import NETWORK_OPTIONS
+from ...students.loading import PACKAGED_SIZE, default_student
 from ..base import Context, Detector
 from ..features import Features
 from ..nearest import Bank
@@ -24,6 +25,32 @@ MAX_MAPS_SIDE = 64  # for larger images the further passes would cost more than 
 LOGIT_MARGIN = 6  # the logits are scaled so that the top one leads their mean by this, on average
 # A look counts only if this share of some training images keep their class: digits have no mirror.
 STEADY_SHARE, STEADY_TRIAL_IMAGES = 0.9, 500
+
+
+def _choose_opinion(options: DiffKNNOptions, context: Context, classifier: Classifier) -> str:
+    """The one that the options name, else the data set's student, else the classifier's own."""
+    named = [key for key in NETWORK_OPTIONS if getattr(options, key) != "auto"]
+    if options.opinion == "auto" and not named:
+        if max(classifier.shape) > MAX_MAPS_SIDE:
+            return "feature"
+        if default_student(context.data_name) and classifier.shape == PACKAGED_SIZE:
+            return "student"
+        return "maps" if classifier.has(*SUMMARIES) else "feature"
+    opinion = named[0] if options.opinion == "auto" else options.opinion
+    if unused := [key for key in named if key != opinion]:
+        raise DiffNBError(f"opinion={opinion} uses no {unused[0]}, but one is set")
+    return opinion
+
+
+def choose_student(options: DiffKNNOptions, context: Context) -> DiffKNNOptions:
+    student = default_student(context.data_name) if options.student == "auto" else options.student
+    if student is None:
+        raise DiffNBError(
+            "opinion=student needs a student of your in-distribution images. Train one with\n"
+            f"    diffnb train {context.train_arguments} --config student --set teacher=none "
+            "--out runs/student\nand then set the option student=runs/student."
+        )
+    return options.replace(student=student)
 
 
 class DiffKNN(Detector[DiffKNNOptions]):
@@ -43,19 +70,13 @@ class DiffKNN(Detector[DiffKNNOptions]):
         cls, options: DiffKNNOptions, context: Context, classifier: Classifier
     ) -> tuple[type[Detector[Any]], Any]:
         from .with_classifier import ClassifierDiffKNN
+        from .with_student import StudentDiffKNN
         from .with_unet import UNetDiffKNN
 
-        named = options.denoiser != "auto"
-        if named and options.opinion not in ("auto", "denoiser"):
-            raise DiffNBError(f"opinion={options.opinion} uses no denoiser, but one is set")
-        if options.opinion != "auto":
-            opinion = options.opinion
-        elif named or offered_for(context.data_name, conditional=False, only_defaults=True):
-            opinion = "denoiser"
-        else:
-            small = max(classifier.shape) <= MAX_MAPS_SIDE
-            opinion = "maps" if small and classifier.has(*SUMMARIES) else "feature"
+        opinion = _choose_opinion(options, context, classifier)
         options = options.with_defaults({"opinion": opinion, **DEFAULTS[opinion]})
+        if opinion == "student":
+            return StudentDiffKNN, choose_student(options, context)
         if opinion == "denoiser":
             return UNetDiffKNN, choose_denoiser(options, context, conditional=False)
         return ClassifierDiffKNN, options

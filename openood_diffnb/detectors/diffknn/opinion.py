@@ -12,17 +12,12 @@ from ...core.files import Tensors, prefixed
 from ...data.images import ImageSet
 from ..stages import SetStage
 from ..with_denoiser import Seeded
-from .gaussian import fit_gaussian
+from .gaussian import fit_gaussians, held_out
 from .options import Views
 from .probe import class_evidence, ordinary_views, run_probe, train_probe
 from .views import ORIGINAL, View, chosen_views, plan_copies
 
-HOLD_OUT_EVERY = 10
 CHUNK = 96
-
-
-def held_out(count: int) -> Tensor:
-    return torch.arange(count) % HOLD_OUT_EVERY == HOLD_OUT_EVERY - 1
 
 
 class Source(Protocol):
@@ -82,11 +77,7 @@ class SecondOpinion(SetStage):
         gaussians = {"texture": texture} | ({"content": content} if self.with_content else {})
         return {
             **prefixed("probe", probe),
-            **{
-                key: value
-                for name, x in gaussians.items()
-                for key, value in prefixed(name, fit_gaussian(x[~held], x[held])).items()
-            },
+            **fit_gaussians(gaussians),
             "ordinary": ordinary,
             "held_out_votes": class_evidence(logits, ordinary),
             "probe_bank": F.normalize(hidden),

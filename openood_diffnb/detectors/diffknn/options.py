@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ...core.options import Listed
+from ...students.base import TURNS
 from ..nearest import NeighborCount
 from ..with_denoiser import DenoiserOptions
 from .views import LOOKS
@@ -13,21 +14,23 @@ MIN_IMAGES = 20
 Auto = Literal["auto"]
 Weight = Annotated[float, Field(ge=0)] | Auto
 Views = Listed[Literal["rotation", "wrap", "colour"]]
-OPINIONS = ("denoiser", "maps", "feature")
+OPINIONS = ("student", "denoiser", "maps", "feature")
 # What `auto` means with each of those. All were chosen on validation images.
 _AUTO = {
-    "probe_images": (20_000, 50_000, 50_000),
-    "probe_epochs": (12, 8, 8),
-    "looks": (6, 2, 1),
-    "distance_weight": (12, 1, 1),
-    "content_weight": (0.6, 0, 0),
-    "texture_weight": (0.6, 0.5, 0),
+    "probe_images": (20_000, 20_000, 50_000, 50_000),
+    "probe_epochs": (12, 12, 8, 8),
+    "looks": (1, 6, 2, 1),
+    "distance_weight": (12, 12, 1, 1),
+    "content_weight": (0.6, 0.6, 0, 0),
+    "texture_weight": (0.6, 0.6, 0.5, 0),
 }
 DEFAULTS = {name: {k: v[place] for k, v in _AUTO.items()} for place, name in enumerate(OPINIONS)}
 
 
 class DiffKNNOptions(DenoiserOptions):
-    opinion: Literal["auto", "denoiser", "maps", "feature"]
+    opinion: Literal["auto", "student", "denoiser", "maps", "feature"]
+    student: str = Field(min_length=1)
+    turns: int = Field(ge=1, le=TURNS)
     timestep: int = Field(ge=0)
     probe_images: Annotated[int, Field(ge=MIN_IMAGES, le=200_000)] | Auto
     probe_epochs: Annotated[int, Field(ge=1, le=1000)] | Auto

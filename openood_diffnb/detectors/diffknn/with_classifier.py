@@ -16,8 +16,8 @@ from ..nearest import Bank, neighbor_counts
 from ..stages import ImageStage
 from .classes import classes_in_use
 from .detector import LOGIT_MARGIN, DiffKNN
-from .gaussian import unusualness
-from .opinion import SecondOpinion, held_out
+from .gaussian import held_out, unusualness
+from .opinion import SecondOpinion
 from .probe import class_evidence, run_probe
 
 MIN_IMAGES, MIN_PROBE_IMAGES = 5, 200

@@ -1,0 +1,91 @@
+"""DiffKNN with a trained student as the second opinion."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ...classifiers.maps import channel_statistics
+from ...core.execution import autocast
+from ...core.files import Tensors
+from ...data.images import ImageSet
+from ...networks import Network
+from ...students.base import TURNS, Observer
+from ...students.loading import read_observer
+from ..stages import ImageStage, SetStage
+from ..with_denoiser import require_size
+from .classes import matching_columns
+from .gaussian import fit_gaussians
+from .with_network import NetworkDiffKNN, Opinion
+
+# How the student is shown the image: quarter turns, and whether mirrored first.
+SHOWINGS = ((0, False), (1, True), (2, False), (3, True))
+
+
+@dataclass(frozen=True, eq=False)
+class Readings(ImageStage):
+    """An `Opinion`, side by side. Its evidence is the mean of log p(y, turn) over the showings."""
+
+    student: Observer
+    turns: int
+
+    def compute(self, pixels: Tensor, *_: Tensor) -> Tensor:
+        return torch.cat(self.student.batching.map(self._read, pixels), 1)
+
+    def _read(self, pixels: Tensor) -> Opinion:
+        x, showings = self.student.encode(pixels), SHOWINGS[: self.turns]
+        with autocast(x.device, self.student.precision):
+            readings = [
+                self.student((x.flip(3) if mirrored else x).rot90(turn, (2, 3)))
+                for turn, mirrored in showings
+            ]
+        evidence = [
+            reading.logits.float().log_softmax(1).unflatten(1, (TURNS, -1))[:, turn]
+            for reading, (turn, _) in zip(readings, showings, strict=True)
+        ]
+        early, content, hidden, _ = readings[0]
+        texture = torch.cat([channel_statistics(maps.float(), 1e-6) for maps in early], 1)
+        return Opinion(texture, content.float(), hidden.float(), torch.stack(evidence).mean(0))
+
+    @cached_property
+    def _widths(self) -> list[int]:
+        blank = torch.zeros(1, 3, *self.student.shape[1:], dtype=torch.uint8)
+        return [part.shape[1] for part in self._read(blank)]
+
+    def parts(self, rows: Tensor) -> Opinion:
+        return Opinion(*rows.split(self._widths, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class StudentSurvey(SetStage):
+    readings: Readings
+
+    def compute(self, *sets: ImageSet) -> Tensors:
+        found = self.readings.parts(sets[0].map(self.readings.compute, "Student"))
+        return fit_gaussians({"texture": found.texture, "content": found.content}) | {
+            "probe_bank": F.normalize(found.hidden),
+            "votes": found.evidence.argmax(1),
+        }
+
+
+class StudentDiffKNN(NetworkDiffKNN):
+    def prepare(self) -> None:
+        super().prepare()
+        self.student = self.context.network(read_observer, self.options.student)
+        require_size("student", self.student, self.classifier.shape, self.options)
+        self.readings = Readings(self.student, self.options.turns)
+        self.student_survey = StudentSurvey(Readings(self.student, 1))
+
+    def networks(self) -> dict[str, Network]:
+        return {"student": self.student}
+
+    def learn_opinion(self, images: ImageSet, pred: Tensor) -> Tensors:
+        state = self.student_survey(images)
+        votes = state.pop("votes")
+        return state | {"classes": votes.unique(), "columns": matching_columns(pred, votes)}
+
+    def consult(self, pixels: Tensor) -> Opinion:
+        found = self.readings.parts(self.readings(pixels))
+        return found._replace(evidence=found.evidence[:, self.state["classes"]])
