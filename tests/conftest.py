@@ -20,7 +20,7 @@ from openood_diffnb.data.lists import write_list
 from openood_diffnb.detectors.registry import Setup
 from openood_diffnb.detectors.scoring import fit
 from openood_diffnb.training.classifier import train_classifier
-from openood_diffnb.training.recipe import load_recipe
+from openood_diffnb.training.recipe import load_observer_recipe, load_recipe
 from openood_diffnb.training.starting import train_network
 
 settings.register_profile(
@@ -36,6 +36,7 @@ os.environ["DIFFNB_DEVICE"] = "cpu"
 # One thread here and in child processes, so that their rounding is the same on every machine.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+torch.cpu._is_avx512_bf16_supported = lambda: False  # and the same precision
 
 TINY = {"widths": [8, 16], "steps": 20, "batch_size": 16, "grid_images": 0, "validation_images": 8}
 TINY["precision"] = "fp32"
@@ -102,13 +103,38 @@ def trained(train_tiny, tmp_path_factory):
     return str(train_tiny(tmp_path_factory.mktemp("trained"), **settings).out)
 
 
+@pytest.fixture(scope="session")
+def teach(benchmark):
+    """Train a teacher or a student, briefly."""
+
+    def train(kind, out, **overrides):
+        brief = {"steps": 5, "batch_size": 32, "warmup": 5, "flip": False, "precision": "fp32"}
+        small = {"widths": [8, 16, 32], "blocks": [0, 1, 0]} if kind == "student" else {}
+        recipe = load_observer_recipe(kind, [], brief | small | overrides)
+        return train_network(recipe, benchmark.train, benchmark.val, 6, 8, out, ["digits"])
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def teacher(teach, unconditional, tmp_path_factory):
+    settings = {"pretrained": unconditional, "steps": 300, "lr": 0.01, "erased": 0}
+    return str(teach("teacher", tmp_path_factory.mktemp("teacher"), **settings).out)
+
+
+@pytest.fixture(scope="session")
+def student(teach, teacher, tmp_path_factory):
+    out = tmp_path_factory.mktemp("student")
+    return str(teach("student", out, teacher=teacher, steps=400, lr=0.02, erased=0).out)
+
+
 @pytest.fixture
 def build(classifier, benchmark, conditional):
     """A fitted detector by name, with the conditional denoiser unless another is given."""
 
     def fitted(name, cache=None, classifier=classifier, **options):
         setup = Setup.named(name)
-        if "denoiser" in setup.args:
+        if "denoiser" in setup.args and "student" not in options:
             options = {"denoiser": conditional, **options}
         detector = setup.assigned(options).build(classifier, benchmark.context())
         return fit(detector, benchmark.train.spread(120), cache)

@@ -151,12 +151,11 @@ def test_figure_9_has_higher_orders_invert_better(experiment):
 
 def test_a_packaged_denoiser_is_its_source_in_half_precision(trained, tmp_path):
     commands(
-        ["package", f"--denoiser={trained}", "--seen=digits", f"--out={tmp_path}"],
+        ["package", trained, f"--out={tmp_path}"],
         standalone_mode=False,
     )
     packaged, weight = load_denoiser(tmp_path), load_denoiser(trained).unet.conv_in.weight
     assert packaged.unet.conv_in.weight.equal(weight.half().float())
-    assert packaged.card.seen == ["digits"]
 
 
 def test_the_gpu_check_notices_a_wrong_score(tmp_path, monkeypatch):

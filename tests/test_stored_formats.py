@@ -80,7 +80,7 @@ def test_the_same_options_give_the_recorded_scores(case, monkeypatch):
         *(nn.Flatten(), nn.Linear(24, 2)),
     )
     net.load_state_dict(read_tensors(STORED / "network.safetensors")[0])
-    setup = Setup.named(case["name"]).assigned(case["options"])
+    setup = Setup.named(case["name"]).assigned({"precision": "fp32", **case["options"]})
     pred, conf = fit(setup.build(TorchClassifier(net, KNOWN["half"], 4), Context()), TRAIN)(
         PIXELS[-4:]
     )

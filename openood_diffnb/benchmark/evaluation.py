@@ -84,7 +84,7 @@ class DetectorJob:
         }
         facts = {
             "options": detector.options.model_dump(mode="json"),
-            "precision": execution.number_type,
+            "precision": execution.number_type if detector.networks() else "fp32",
             "compile": execution.compile,
             "search": tried,
             "model_hashes": model_hashes(detector),

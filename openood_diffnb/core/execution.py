@@ -24,7 +24,7 @@ def pick_device() -> torch.device:
     _allow_read_only_disks()
     found = torch.accelerator.current_accelerator(check_available=True)
     device = _named_device(os.environ.get("DIFFNB_DEVICE")) or found or torch.device("cpu")
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+    if _is_one_of_several():
         device = join_processes(device)
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)  # for libraries that say only `.cuda()`
@@ -34,11 +34,17 @@ def pick_device() -> torch.device:
     return device
 
 
+def _is_one_of_several() -> bool:
+    return int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
 def _named_device(name: str | None) -> torch.device | None:
     if not name:
         return None
     try:
-        return torch.zeros(1, device=name.strip().lower()).device
+        device = torch.device(name.strip().lower())
+        # A process among several gets its own GPU later, and must not take memory on this one.
+        return device if _is_one_of_several() else torch.zeros(1, device=device).device
     except (RuntimeError, AssertionError) as error:
         reason = str(error).partition("\n")[0]
         raise DiffNBError(f"DIFFNB_DEVICE={name} cannot be used: {reason}") from error

@@ -141,13 +141,14 @@ class HostJob:
         self._loader = partial(_Loader, classifier=self.classifier, batch_size=batch_size)
         setup, start = self.setup, time.perf_counter()
         net, order = host_network(self.classifier, setup.method), hyperparameters(setup.method)
+        host_searches = host_setup(setup.method).search
         shared = (
             self._set_up(net, {}) if set(setup.sweep) <= set(order) or not setup.searches else None
         )
 
         def at(point: Mapping[str, Any]) -> Any:
             postprocessor, values = shared or self._set_up(net, point), setup.args | dict(point)
-            if (order and host_setup(setup.method).search) or point:
+            if (order and host_searches) or point:
                 postprocessor.set_hyperparam([_typed(values[key]) for key in order])
             return postprocessor
 

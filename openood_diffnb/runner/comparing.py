@@ -1,5 +1,6 @@
 """`diffnb compare`: a benchmark made of a user's folders."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -105,7 +106,8 @@ def compare(
     dataset = DatasetSection(
         name=INSIDE, num_classes=classifier.classes, image_size=min(crop.shape)
     )
-    benchmark = FolderBenchmark(dataset, {}, Path(), f"--images {images}", preprocessing, sets)
+    arguments = shlex.join(["--images", str(images)])
+    benchmark = FolderBenchmark(dataset, {}, Path(), arguments, preprocessing, sets)
     postprocessors = [
         OwnPostprocessor(setup, always_timed=True)
         if setup.detector_type

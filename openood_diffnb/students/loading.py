@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ..classifiers.base import Classifier
 from ..core.errors import DiffNBError, suggestion
 from ..core.files import read_tensors
 from ..denoisers.catalogue import WEIGHTS
@@ -10,15 +11,18 @@ from .base import BACKBONE, CARD_FILE, WEIGHTS_FILE, Manifest, Observer
 from .student import Student
 from .teacher import Teacher
 
-PACKAGED_SIZE = (32, 32)
-
 
 def packaged_students() -> dict[str, Path]:
     return {card.parent.name: card.parent for card in sorted(WEIGHTS.glob(f"*/{CARD_FILE}"))}
 
 
-def default_student(data_name: str | None) -> str | None:
-    return name if (name := f"{data_name}-student") in packaged_students() else None
+def default_student(data_name: str | None, classifier: Classifier) -> str | None:
+    """Ours for the data set, unless the classifier shows that this is another one of that name."""
+    if (folder := packaged_students().get(f"{data_name}-student")) is None:
+        return None
+    manifest = Manifest.read(folder)
+    suits = (manifest.card.classes, *[manifest.layout.size] * 2)
+    return folder.name if (classifier.classes, *classifier.shape) == suits else None
 
 
 def read_observer(source: str) -> Observer:

@@ -54,5 +54,6 @@ class Student(Observer):
         maps = [x.contiguous(memory_format=torch.channels_last)]
         for level in self.levels:
             maps.append(level(maps[-1]))
-        content = maps[-1].mean((2, 3))
-        return Reading(maps[1:-1], content, self.hidden(content), self.output(content))
+        content = maps[-1].float().mean((2, 3))
+        with torch.autocast(x.device.type, enabled=False):  # the heads cost nothing in float32
+            return Reading(maps[1:-1], content, self.hidden(content), self.output(content))

@@ -174,9 +174,11 @@ def test_the_best_weights_are_kept_and_the_run_still_counts_as_finished(train_ti
 @pytest.mark.parametrize(
     "path", sorted(CONFIGS.glob("denoisers/*.yml")), ids=lambda path: path.stem
 )
-def test_a_packaged_recipe_sets_what_it_says(path):
-    given = yaml.safe_load(path.read_text())["trainer"]["trainer_args"] | {"pretrained": "a/b"}
-    assert given.items() <= load_recipe([path.stem], {"pretrained": "a/b"}).model_dump().items()
+def test_a_packaged_recipe_sets_what_it_says(path, tmp_path):
+    given = yaml.safe_load(path.read_text())["trainer"]["trainer_args"]
+    base = {"pretrained": "a/b"} if "addon" in given else {}
+    recipe = choose_recipe([path.stem], base, 32, 50_000, tmp_path)
+    assert (given | base).items() <= recipe.model_dump().items()
 
 
 def test_a_set_that_does_not_fit_in_memory_trains_alike(train_tiny, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from ...core.errors import DiffNBError
 from ...core.files import Tensors
 from ...data.images import ImageSet
 from ...networks import NETWORK_OPTIONS
-from ...students.loading import PACKAGED_SIZE, default_student
+from ...students.loading import default_student
 from ..base import Context, Detector
 from ..features import Features
 from ..nearest import Bank
@@ -31,20 +31,22 @@ def _choose_opinion(options: DiffKNNOptions, context: Context, classifier: Class
     """The one that the options name, else the data set's student, else the classifier's own."""
     named = [key for key in NETWORK_OPTIONS if getattr(options, key) != "auto"]
     if options.opinion == "auto" and not named:
-        if max(classifier.shape) > MAX_MAPS_SIDE:
-            return "feature"
-        if default_student(context.data_name) and classifier.shape == PACKAGED_SIZE:
+        if default_student(context.data_name, classifier):
             return "student"
-        return "maps" if classifier.has(*SUMMARIES) else "feature"
+        small = max(classifier.shape) <= MAX_MAPS_SIDE
+        return "maps" if small and classifier.has(*SUMMARIES) else "feature"
     opinion = named[0] if options.opinion == "auto" else options.opinion
     if unused := [key for key in named if key != opinion]:
         raise DiffNBError(f"opinion={opinion} uses no {unused[0]}, but one is set")
     return opinion
 
 
-def choose_student(options: DiffKNNOptions, context: Context) -> DiffKNNOptions:
-    student = default_student(context.data_name) if options.student == "auto" else options.student
-    if student is None:
+def _choose_student(
+    options: DiffKNNOptions, context: Context, classifier: Classifier
+) -> DiffKNNOptions:
+    if options.student != "auto":
+        return options
+    if (student := default_student(context.data_name, classifier)) is None:
         raise DiffNBError(
             "opinion=student needs a student of your in-distribution images. Train one with\n"
             f"    diffnb train {context.train_arguments} --config student --set teacher=none "
@@ -76,7 +78,7 @@ class DiffKNN(Detector[DiffKNNOptions]):
         opinion = _choose_opinion(options, context, classifier)
         options = options.with_defaults({"opinion": opinion, **DEFAULTS[opinion]})
         if opinion == "student":
-            return StudentDiffKNN, choose_student(options, context)
+            return StudentDiffKNN, _choose_student(options, context, classifier)
         if opinion == "denoiser":
             return UNetDiffKNN, choose_denoiser(options, context, conditional=False)
         return ClassifierDiffKNN, options

@@ -1,0 +1,101 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+from openood_diffnb import DiffNBError, load_denoiser
+from openood_diffnb.core.files import read_json, write_json
+from openood_diffnb.students.loading import read_observer
+from openood_diffnb.training.recipe import load_observer_recipe
+from openood_diffnb.training.teaching import build_observer
+from openood_diffnb.training.turning import TurnedExamples
+
+PLAIN = {"teacher": "none", "flip": False, "shift": 0, "jitter": 0, "erased": 0, "mixed": 0}
+
+
+def examples(images, **settings):
+    recipe = load_observer_recipe("student", [], PLAIN | {"batch_size": len(images)} | settings)
+    return TurnedExamples(images, recipe, build_observer(recipe, 6, 8))
+
+
+def test_a_target_names_the_class_and_the_turn_and_half_are_upright(benchmark):
+    images = benchmark.train.spread(600)
+    known = {x.numpy().tobytes(): y for x, y in zip(images.read(), images.labels, strict=True)}
+    batch = examples(images).batch(0)
+    turns, classes = np.divmod(batch.targets.argmax(1).numpy(), 6)
+    pixels = ((batch.pixels + 1) * 127.5).round().byte().numpy()
+    upright = [np.rot90(x, -turn, (1, 2)).tobytes() for x, turn in zip(pixels, turns, strict=True)]
+    assert [known[x] for x in upright] == classes.tolist()
+    assert np.bincount(turns) / len(turns) == pytest.approx([1 / 2, *[1 / 6] * 3], abs=0.06)
+
+
+def test_a_mixed_target_follows_the_share_of_each_image(benchmark):
+    images = benchmark.train.spread(200)
+    flat = type(images).from_pixels(
+        (torch.tensor(images.labels).byte() * 51).view(-1, 1, 1, 1).expand(-1, 3, 8, 8),
+        images.labels,
+    )
+    batch = examples(flat, mixed=1).batch(0)
+    shares = batch.targets.view(-1, 4, 6).sum(1)
+    assert (shares.amax(1) < 0.9).float().mean() > 0.4
+    torch.testing.assert_close(shares @ torch.linspace(-1, 1, 6), batch.pixels.mean((1, 2, 3)))
+
+
+def test_a_student_learns_its_teachers_answers_and_hidden_layer(teacher, student, benchmark):
+    networks = [read_observer(source).eval() for source in (teacher, student)]
+    taught, learned = (network(network.encode(benchmark.test.read())) for network in networks)
+    right = learned.logits.view(-1, 4, 6).logsumexp(1).argmax(1) == torch.tensor(
+        benchmark.test.labels
+    )
+    assert right.float().mean() > 0.6
+    own, other = (F.cosine_similarity(learned.hidden, taught.hidden.roll(k, 0)) for k in (0, 20))
+    assert own.mean() > max(0.85, other.mean() + 0.1)
+    assert networks[1].card.training["parent"]["recipe"]["steps"] == 300
+
+
+def test_frozen_levels_keep_the_denoisers_weights(teach, unconditional, tmp_path):
+    tuned = read_observer(
+        str(teach("teacher", tmp_path, pretrained=unconditional, frozen_levels=1).out)
+    )
+    before, after = (x.unet.down_blocks for x in (load_denoiser(unconditional), tuned.backbone))
+    same = [
+        a.resnets[0].conv1.weight.equal(b.resnets[0].conv1.weight)
+        for a, b in zip(before, after, strict=True)
+    ]
+    assert same == [True, False]
+
+
+@pytest.mark.parametrize("kind", ["teacher", "student"])
+def test_resume_is_exact(teach, unconditional, teacher, tmp_path, kind):
+    start = {"pretrained": unconditional} if kind == "teacher" else {"teacher": teacher}
+    whole = teach(kind, tmp_path / "whole", **start)
+    for minutes in (1e-9, 1e-9, 0):
+        parts = teach(kind, tmp_path / "parts", minutes=minutes, **start)
+    assert read_observer(str(parts.out)).fingerprint == read_observer(str(whole.out)).fingerprint
+
+
+def test_train_says_what_is_missing_or_mixed_up(diffnb, folders, unconditional, student, tmp_path):
+    def refusal(*arguments, out=tmp_path / "new"):
+        return diffnb("train", "--images", folders / "train", "--out", out, *arguments, status=1)
+
+    assert "--set pretrained=" in refusal("--config=teacher")
+    assert "--set teacher=" in refusal("--config=student")
+    assert "not a teacher" in refusal("--config=student", f"--set=teacher={student}")
+    assert "student.json" in refusal("--config=student", f"--set=teacher={unconditional}")
+    assert "different things" in refusal("--config=student", "--config=guide")
+    copy = shutil.copytree(student, tmp_path / "student")
+    assert "--config student continues it" in refusal(out=copy)
+    assert "holds a student" in refusal(
+        "--config=teacher", f"--set=pretrained={unconditional}", out=copy
+    )
+
+
+def test_a_student_whose_card_does_not_fit_its_weights_is_refused(student, tmp_path):
+    card = shutil.copytree(student, tmp_path / "student") / "student.json"
+    manifest = read_json(card)
+    manifest["layout"]["widths"][0] = 16
+    write_json(card, manifest)
+    with pytest.raises(DiffNBError, match="does not match the layout"):
+        read_observer(str(card.parent))
