@@ -24,6 +24,7 @@ def test_the_check_catches_a_tensor_that_is_left_behind():
         ("diffknn", {"views": "rotation"}),
         ("diffknn", {"opinion": "feature"}),
         ("diffknn", {"denoiser": None, "views": ""}),
+        ("diffknn", {"student": None}),
         ("diffnb", {}),
         ("diffnb_paper", {"steps": 1}),
         ("diffnb", {"denoiser": None, "sampler": "pf", "timestep": 20, "repeats": 1}),
@@ -32,11 +33,14 @@ def test_the_check_catches_a_tensor_that_is_left_behind():
     ],
 )
 def test_a_detector_scores_alike_on_another_device(
-    classifier, benchmark, conditional, cache, monkeypatch, name, options
+    classifier, benchmark, conditional, student, cache, monkeypatch, name, options
 ):
     monkeypatch.setattr("openood_diffnb.detectors.diffknn.probe.MIN_STEPS", 2)
     setup = Setup.named(name).assigned(
-        {k: conditional if v is None else v for k, v in options.items()}
+        {
+            k: {"denoiser": conditional, "student": student}[k] if v is None else v
+            for k, v in options.items()
+        }
     )
 
     def scores(device, cache):

@@ -36,7 +36,9 @@ def destination(out: Path) -> Destination:
 def read_state(out: Path) -> tuple[Tensors, dict[str, Any]]:
     tensors, notes = read_tensors(out / STATE_FILE)
     check_format(notes, STATE_FORMAT, out / STATE_FILE)
-    return tensors, {"kind": "denoiser"} | notes | {"recipe": FORMAT_1_SETTINGS | notes["recipe"]}
+    if notes["format"] == 1:
+        notes["recipe"] = FORMAT_1_SETTINGS | notes["recipe"]
+    return tensors, {"kind": "denoiser"} | notes
 
 
 def earlier_settings(out: Path) -> dict[str, Any] | None:

@@ -1,11 +1,15 @@
+import copy
+import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from diffusers import DDPMScheduler, UNet2DModel
 from torch import nn
 from torch.nn import functional as F
 
+import openood_diffnb
 from openood_diffnb.benchmark.metrics import auroc
 from openood_diffnb.classifiers.network import TorchClassifier
 from openood_diffnb.data.images import ImageSet
@@ -22,6 +26,41 @@ def test_diffknn_separates_photos_from_digits(build, benchmark, unconditional):
     confs = [detector(benchmark.test_sets[name].read())[1].numpy() for name in ("digits", "photos")]
     assert auroc(*confs) > 99
     assert detector.state["steady"][:2].tolist() == [True, False]  # a digit has no mirror image
+
+
+def test_a_student_tells_photos_from_digits_however_the_classifier_numbers_them(
+    build, classifier, benchmark, student
+):
+    def confs(classifier):
+        detector = build("diffknn", classifier=classifier, student=student)
+        assert "taught by a diffusion model" in detector.declarations()["extra_model"]
+        return [detector(benchmark.test_sets[x].read())[1].numpy() for x in ("digits", "photos")]
+
+    net = copy.deepcopy(classifier.net)
+    for weight in net.fc.parameters():
+        weight.data = weight.data.roll(2, 0)
+    found = confs(classifier)
+    assert auroc(*found) > 99
+    renumbered = confs(TorchClassifier(net, classifier.normalization, 8))
+    assert renumbered[0] == pytest.approx(found[0], abs=1e-3)
+
+
+def test_a_saved_detector_holds_its_student_and_takes_each_machines_precision(
+    folders, checkpoint, student, tmp_path, monkeypatch
+):
+    copied = shutil.copytree(student, tmp_path / "student")
+    fitted = openood_diffnb.fit(folders / "train", checkpoint, normalization="half", student=copied)
+    fitted.save(tmp_path / "detector")
+    shutil.rmtree(copied)
+    expected = np.array([verdict.conf for verdict in fitted.score(folders / "unseen")])
+    for precision, tolerance in (("fp32", 1e-3), ("bf16", 0.2)):
+        monkeypatch.setattr(
+            torch.cpu, "_is_avx512_bf16_supported", precision.startswith("b").__bool__
+        )
+        loaded = openood_diffnb.load(tmp_path / "detector")
+        assert loaded.detector.student.precision == precision
+        found = [verdict.conf for verdict in loaded.score(folders / "unseen")]
+        assert found == pytest.approx(expected, abs=tolerance * expected.std())
 
 
 def test_a_view_that_the_data_contains_counts_as_ordinary():
