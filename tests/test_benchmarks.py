@@ -97,6 +97,16 @@ def test_the_poster_sets_one_class_against_the_rest(experiment, directly, benchm
     assert list(rows)[1:] == ["unconditional", "without classes 5 (outlier data)"]
 
 
+def test_bfloat16_changes_the_scores_but_hardly_the_auroc(experiment, student, tmp_path):
+    experiment("precision", f"--row=diffknn student={student} denoiser=auto", "--train-limit=60")
+    rows = record.read_table("toy")[1:]
+    assert [row[1:3] for row in rows] == [
+        [a, b] for a in ("fp32", "bf16") for b in ("fp32", "bf16")
+    ]
+    assert [float(row[3]) for row in rows] == pytest.approx([float(rows[0][3])] * 4, abs=3)
+    assert len(list((tmp_path / "cache").glob("*/Readings/*.sqlite"))) == 2
+
+
 def test_false_alarms_average_the_rate(experiment):
     rows = experiment("false-alarms", "--postprocessor=knn", "--limit=19")
     mean = float(rows["digits, 1000 random splits"][2].split()[0])

@@ -31,13 +31,14 @@ COMMON_OPTIONS = {"denoiser", "resize", "seed", "precision", "compile"}
 SET_UP = ("make test", "make lint", "make wheel", "pip install", "git clone", "export ")
 BRIEF_TRAINING = [
     "--set=steps=1",
-    "--set=batch_size=2",
-    "--set=grid_images=0",
+    "--set=batch_size=4",
     "--set=validation_images=2",
 ]
+NO_SAMPLES = "--set=grid_images=0"
 # Added to a command so that it takes seconds.
 SHORTER = {
     "diffnb train": BRIEF_TRAINING,
+    **{f"--config {name}": [NO_SAMPLES] for name in ("guide", "small", "addon")},
     "benchmarks growth": [*BRIEF_TRAINING, "--limit=3"],
     "benchmarks resnet": ["--epochs=1"],
     "benchmarks gpu": [
@@ -50,6 +51,7 @@ SHORTER = {
     ],
     "benchmarks reproduce": [
         *BRIEF_TRAINING,
+        NO_SAMPLES,
         "--set=widths=8",
         "--set=attention_levels=",
         "--epochs=1",

@@ -19,7 +19,8 @@ from openood_diffnb.detectors.base import Context
 from openood_diffnb.detectors.registry import Setup
 from openood_diffnb.detectors.scoring import fit
 from openood_diffnb.report.page import render_page
-from openood_diffnb.training.recipe import load_recipe
+from openood_diffnb.students.loading import read_observer
+from openood_diffnb.training.recipe import load_observer_recipe, load_recipe
 from openood_diffnb.training.starting import train_network
 
 STORED = Path(__file__).parent / "stored" / "v1"
@@ -108,4 +109,13 @@ def test_a_detector_of_format_2_gives_the_verdicts_that_it_gave(folder):
 def test_training_of_format_2_continues(tmp_path):
     folder = shutil.copytree(LATER / "denoiser", tmp_path / "denoiser")
     run = train_network(load_recipe(["guide"], {**RECIPE, "steps": 3}), TRAIN, TRAIN, 2, 4, folder)
+    assert [row["step"] for row in run.history] == [2, 3]
+
+
+def test_a_student_opens_and_its_training_continues(tmp_path):
+    student = read_observer(str(LATER / "student")).eval()
+    logits = student(student.encode(PIXELS[:1])).logits
+    assert logits.abs().sum().item() == pytest.approx(1.3677, abs=1e-3)
+    recipe = load_observer_recipe("student", [], student.card.training["recipe"] | {"steps": 3})
+    run = train_network(recipe, TRAIN, TRAIN, 2, 4, shutil.copytree(student.source, tmp_path / "s"))
     assert [row["step"] for row in run.history] == [2, 3]

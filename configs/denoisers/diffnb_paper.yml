@@ -33,7 +33,7 @@ trainer:
     cosine: false
     clip: 1.0
     ema: 0.9999
-    precision: auto          # bf16 or fp16 on CUDA, fp32 elsewhere
+    precision: auto          # the 16-bit type that the device has, else fp32
     compile: false
     seed: 0
     # Monitoring

@@ -29,7 +29,7 @@ STEADY_SHARE, STEADY_TRIAL_IMAGES = 0.9, 500
 
 
 def _choose_opinion(options: DiffKNNOptions, context: Context, classifier: Classifier) -> str:
-    """The one that the options name, else the data set's student or denoiser, else the classifier's own."""
+    """The one that the options name, else the data set's network, else the classifier's own."""
     named = [key for key in NETWORK_OPTIONS if getattr(options, key) != "auto"]
     if options.opinion == "auto" and not named:
         if default_student(context.data_name, classifier):
