@@ -89,7 +89,10 @@ class Execution:
 
     @property
     def number_type(self) -> Precision:
-        return fastest_precision(self.device) if self.precision == "auto" else self.precision
+        """`auto` is bfloat16 on a CPU that has it. A GPU is fast enough in float32."""
+        if self.precision != "auto":
+            return self.precision
+        return fastest_precision(self.device) if self.device.type == "cpu" else "fp32"
 
 
 def autocast(device: torch.device, precision: Precision) -> AbstractContextManager[Any]:

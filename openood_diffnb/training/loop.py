@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..core.batching import Batching
 from ..core.destinations import Destination
 from ..core.errors import DiffNBError
-from ..core.execution import Execution, autocast, pick_device
+from ..core.execution import autocast, fastest_precision, pick_device
 from ..core.files import Tensors, prefixed, read_json, under, write_json, write_tensors, write_text
 from ..core.processes import gather, is_main, on_main, progress, rank, tell, world_size
 from ..data.images import ImageSet
@@ -63,7 +63,9 @@ class Training(ABC, Generic[NetworkT, RecipeT]):
             network.to(device).speed_up(recipe.compile)
         factor = CPU_MICRO_BATCH_FACTOR if device.type == "cpu" else 1
         self.batching = Batching(network.limited(factor * network.max_batch), device)
-        self.precision = Execution(device, recipe.precision).number_type
+        self.precision = (
+            fastest_precision(device) if recipe.precision == "auto" else recipe.precision
+        )
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
         self.weights = trainable(network)
         self.optimizer = torch.optim.AdamW(
