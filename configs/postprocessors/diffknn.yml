@@ -5,7 +5,7 @@ postprocessor:
   postprocessor_args:
     opinion: auto
     student: auto
-    turns: 3
+    showings: 2
     denoiser: auto
     timestep: 30
     probe_images: auto

@@ -59,9 +59,15 @@ class Observer(Network):
     @abstractmethod
     def forward(self, x: Tensor) -> Reading: ...
 
+    @property
+    def knows_mirror(self) -> bool:
+        """Whether it was trained on mirrored images too: a digit has none."""
+        return bool(self.card.training.get("recipe", {}).get("flip"))
+
     @cached_property
     def fingerprint(self) -> str:
-        return digest(self.state_dict(), self.layout.model_dump(), self.precision)
+        described = self.layout.model_dump(), self.knows_mirror
+        return digest(self.state_dict(), *described, self.precision)
 
     @cached_property
     def batching(self) -> Batching:

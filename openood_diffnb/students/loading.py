@@ -32,7 +32,7 @@ def read_observer(source: str) -> Observer:
     if not (folder / CARD_FILE).is_file():
         raise DiffNBError(
             f"{source} is neither the folder of a student or a teacher, which has a {CARD_FILE}, "
-            f"nor the name of one {suggestion(source, packaged)}"
+            f"nor the name of one {suggestion(source, packaged) if packaged else 'in the package'}"
         )
     manifest = Manifest.read(folder)
     described = manifest.layout, manifest.card, source

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -29,8 +30,6 @@ from .recipe import Optimisation
 
 TIMED_STEPS = 3  # after the first, which may compile
 CPU_MICRO_BATCH_FACTOR = 4  # gradients accumulate over pieces of this many `max_batch`es
-
-
 NetworkT = TypeVar("NetworkT", bound=Network)
 RecipeT = TypeVar("RecipeT", bound=Optimisation)
 
@@ -164,16 +163,16 @@ class Training(ABC, Generic[NetworkT, RecipeT]):
         return total / len(batch)
 
     def _accumulate(self, batch: Batch, size: int) -> float:
-        """Find the gradient, `size` examples at a time. Returns the sum of their errors."""
+        """Find the gradient, at most `size` examples at a time. Returns the sum of their errors."""
         recipe, total = self.recipe, 0.0
         self.optimizer.zero_grad()
-        size = math.ceil(len(batch) / math.ceil(len(batch) / size))  # even, for batch norms
+        pieces = math.ceil(len(batch) / size)  # of nearly equal size, for batch norms
         torch.manual_seed(hash((recipe.seed, self.step, rank())) % 2**32)  # for dropout
-        for first in range(0, len(batch), size):
-            last = first + size >= len(batch)
+        for first, end in pairwise(len(batch) * n // pieces for n in range(pieces + 1)):
+            last = end == len(batch)
             with nullcontext() if last or world_size() == 1 else self.model.no_sync():
                 with autocast(self.network.device, self.precision):
-                    errors, losses = self.model(batch[first : first + size])
+                    errors, losses = self.model(batch[first:end])
                 # Gradients are averaged over processes, whose shares may differ in size.
                 self.scaler.scale(losses.sum() * world_size() / recipe.batch_size).backward()
             total += errors.sum().item()

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from ..core.errors import DiffNBError
 from ..core.execution import Execution
-from ..core.processes import tell
+from ..core.processes import tell, world_size
 from ..data.images import ImageSet
 from ..denoisers.loading import read_unet
 from ..networks import Card
@@ -27,6 +27,8 @@ from .recipe import (
     TeacherRecipe,
 )
 from .turning import TurnedBatch, TurnedExamples
+
+MIN_BATCH = 3  # so that no piece of a batch is a single image
 
 
 class LabelError(Objective):
@@ -139,6 +141,8 @@ class ObserverTraining(Training[Observer, ObserverRecipe]):
 
     def _objective(self) -> Objective:
         network, recipe = self.network, self.recipe
+        if min(self.batching.size, recipe.batch_size // world_size()) < MIN_BATCH:
+            raise DiffNBError(f"a {self.kind}'s batch norms need {MIN_BATCH} images in each pass")
         if not (isinstance(recipe, StudentRecipe) and network.layout.taught):
             return LabelError(network)
         execution = Execution(network.device, self.precision, recipe.compile)

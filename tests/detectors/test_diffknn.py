@@ -1,6 +1,7 @@
 import copy
 import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -45,6 +46,19 @@ def test_a_student_tells_photos_from_digits_however_the_classifier_numbers_them(
     assert renumbered[0] == pytest.approx(found[0], abs=1e-3)
 
 
+def test_a_packaged_student_is_the_default_for_its_own_classes_only(
+    classifier, benchmark, student, tmp_path, monkeypatch
+):
+    shutil.copytree(student, tmp_path / "digits-student")
+    monkeypatch.setattr("openood_diffnb.students.loading.WEIGHTS", tmp_path)
+    fewer = nn.Sequential(nn.Flatten(), nn.Linear(192, 9), nn.ReLU(), nn.Linear(9, 4))
+    chosen = [
+        Setup.named("diffknn").build(each, benchmark.context()).options.student
+        for each in (classifier, TorchClassifier(fewer, KNOWN["half"], 8))
+    ]
+    assert chosen == ["digits-student", "auto"]
+
+
 def test_a_saved_detector_holds_its_student_and_takes_each_machines_precision(
     folders, checkpoint, student, tmp_path, monkeypatch
 ):
@@ -54,9 +68,8 @@ def test_a_saved_detector_holds_its_student_and_takes_each_machines_precision(
     shutil.rmtree(copied)
     expected = np.array([verdict.conf for verdict in fitted.score(folders / "unseen")])
     for precision, tolerance in (("fp32", 1e-3), ("bf16", 0.2)):
-        monkeypatch.setattr(
-            torch.cpu, "_is_avx512_bf16_supported", precision.startswith("b").__bool__
-        )
+        has_it = Mock(return_value=precision == "bf16")
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", has_it)
         loaded = openood_diffnb.load(tmp_path / "detector")
         assert loaded.detector.student.precision == precision
         found = [verdict.conf for verdict in loaded.score(folders / "unseen")]

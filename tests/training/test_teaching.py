@@ -84,6 +84,7 @@ def test_train_says_what_is_missing_or_mixed_up(diffnb, folders, unconditional, 
     assert "--set teacher=" in refusal("--config=student")
     assert "not a teacher" in refusal("--config=student", f"--set=teacher={student}")
     assert "student.json" in refusal("--config=student", f"--set=teacher={unconditional}")
+    assert "batch norms" in refusal("--config=student", "--set=teacher=none", "--batch-size=1")
     assert "different things" in refusal("--config=student", "--config=guide")
     copy = shutil.copytree(student, tmp_path / "student")
     assert "--config student continues it" in refusal(out=copy)

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ...core.options import Listed
-from ...students.base import TURNS
 from ..nearest import NeighborCount
 from ..with_denoiser import DenoiserOptions
 from .views import LOOKS
@@ -30,7 +29,7 @@ DEFAULTS = {name: {k: v[place] for k, v in _AUTO.items()} for place, name in enu
 class DiffKNNOptions(DenoiserOptions):
     opinion: Literal["auto", "student", "denoiser", "maps", "feature"]
     student: str = Field(min_length=1)
-    turns: int = Field(ge=1, le=TURNS)
+    showings: int = Field(ge=1, le=5)
     timestep: int = Field(ge=0)
     probe_images: Annotated[int, Field(ge=MIN_IMAGES, le=200_000)] | Auto
     probe_epochs: Annotated[int, Field(ge=1, le=1000)] | Auto

@@ -36,7 +36,6 @@ class NetworkDiffKNN(DiffKNN):
     """
 
     classifier_outputs = ("logits", "feature")
-    needs_training_images = True
 
     @abstractmethod
     def consult(self, pixels: Tensor) -> Opinion: ...

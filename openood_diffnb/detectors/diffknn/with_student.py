@@ -21,7 +21,7 @@ from .gaussian import fit_gaussians
 from .with_network import NetworkDiffKNN, Opinion
 
 # How the student is shown the image: quarter turns, and whether mirrored first.
-SHOWINGS = ((0, False), (1, True), (2, False), (3, True))
+SHOWINGS = ((0, False), (0, True), (1, False), (2, True), (3, False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +29,19 @@ class Readings(ImageStage):
     """An `Opinion`, side by side. Its evidence is the mean of log p(y, turn) over the showings."""
 
     student: Observer
-    turns: int
+    count: int
+
+    @property
+    def _showings(self) -> list[tuple[int, bool]]:
+        knows_mirror = self.student.knows_mirror
+        usable = dict.fromkeys((turn, mirrored and knows_mirror) for turn, mirrored in SHOWINGS)
+        return list(usable)[: self.count]
 
     def compute(self, pixels: Tensor, *_: Tensor) -> Tensor:
         return torch.cat(self.student.batching.map(self._read, pixels), 1)
 
     def _read(self, pixels: Tensor) -> Opinion:
-        x, showings = self.student.encode(pixels), SHOWINGS[: self.turns]
+        x, showings = self.student.encode(pixels), self._showings
         with autocast(x.device, self.student.precision):
             readings = [
                 self.student((x.flip(3) if mirrored else x).rot90(turn, (2, 3)))
@@ -60,6 +66,8 @@ class Readings(ImageStage):
 
 @dataclass(frozen=True, eq=False)
 class StudentSurvey(SetStage):
+    """The Gaussians and the bank of the training images, and the student's `votes` on them."""
+
     readings: Readings
 
     def compute(self, *sets: ImageSet) -> Tensors:
@@ -71,11 +79,13 @@ class StudentSurvey(SetStage):
 
 
 class StudentDiffKNN(NetworkDiffKNN):
+    """The student is trained already, so fitting needs no labels."""
+
     def prepare(self) -> None:
         super().prepare()
         self.student = self.context.network(read_observer, self.options.student)
         require_size("student", self.student, self.classifier.shape, self.options)
-        self.readings = Readings(self.student, self.options.turns)
+        self.readings = Readings(self.student, self.options.showings)
         self.student_survey = StudentSurvey(Readings(self.student, 1))
 
     def networks(self) -> dict[str, Network]:
