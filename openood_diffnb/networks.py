@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from .core.execution import Execution
+from .core.execution import Execution, Precision
 from .core.options import Options
 from .data.pixels import resize, to_pixels
 
@@ -46,6 +46,7 @@ class Network(nn.Module, ABC):
         super().__init__()
         self.shape, self.card, self.source = shape, card, source
         self.batch_size: int | None = None
+        self.precision: Precision = "fp32"
 
     @property
     @abstractmethod
@@ -73,8 +74,9 @@ class Network(nn.Module, ABC):
 
     def prepare(self, execution: Execution) -> Self:
         """Get ready for inference."""
-        self.batch_size = execution.batch_size
-        return self.eval().requires_grad_(False).to(execution.device)
+        self.batch_size, self.precision = execution.batch_size, execution.number_type
+        self.eval().requires_grad_(False).to(execution.device).speed_up(execution.compile)
+        return self
 
     def speed_up(self, compile: bool) -> None:
         """Take the fastest form for the device that it is on."""

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from ..core.batching import Batching
 from ..core.errors import DiffNBError
-from ..core.execution import Execution, Precision, autocast
+from ..core.execution import autocast
 from ..core.hashing import digest
 from ..diffusion.schedule import Schedule
 from ..networks import Card
@@ -36,7 +36,6 @@ class UNetDenoiser(Denoiser):
         labels = unet.config.num_class_embeds or 0
         super().__init__(Schedule(scheduler.alphas_cumprod), shape, labels, card, source)
         self.unet, self.scheduler = unet, scheduler
-        self.precision: Precision = "fp32"
 
     @property
     def max_batch(self) -> int:
@@ -53,11 +52,6 @@ class UNetDenoiser(Denoiser):
     @property
     def description(self) -> str:
         return f"diffusion denoiser {self.name_and_size}"
-
-    def prepare(self, execution: Execution) -> Self:
-        self.precision = execution.number_type
-        super().prepare(execution).speed_up(execution.compile)
-        return self
 
     def speed_up(self, compile: bool) -> None:
         nn.Module.to(self, memory_format=torch.channels_last)

@@ -3,13 +3,12 @@
 from abc import abstractmethod
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ..core.batching import Batching
-from ..core.execution import Execution, Precision
 from ..core.files import Tensors, read_manifest, write_manifest, write_tensors
 from ..core.hashing import digest
 from ..core.options import Options
@@ -54,7 +53,6 @@ class Observer(Network):
     def __init__(self, layout: Layout, card: Card, source: str) -> None:
         super().__init__((3, layout.size, layout.size), card, source)
         self.layout, self.classes = layout, card.classes or 0
-        self.precision: Precision = "fp32"
 
     @abstractmethod
     def forward(self, x: Tensor) -> Reading: ...
@@ -72,11 +70,6 @@ class Observer(Network):
     @cached_property
     def batching(self) -> Batching:
         return Batching(self.max_batch, self.device)
-
-    def prepare(self, execution: Execution) -> Self:
-        self.precision = execution.number_type
-        super().prepare(execution).speed_up(execution.compile)
-        return self
 
     def speed_up(self, compile: bool) -> None:
         nn.Module.to(self, memory_format=torch.channels_last)

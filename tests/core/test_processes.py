@@ -28,6 +28,7 @@ def test_eval_on_two_processes(
         "--batch-size=7",
         f"--set=denoiser={conditional}",
         "--set=steps=1",
+        "--set=precision=fp32",
     ]
     arguments += ["--postprocessor=diffnb", "--postprocessor=diffknn", "--set=probe_images=99"]
     diffnb(*arguments, "--out", tmp_path / "one")
