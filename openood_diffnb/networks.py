@@ -1,6 +1,7 @@
 """What the trained networks that detectors use have in common: denoisers and students."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -9,6 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from .core.batching import Batching
 from .core.execution import Execution, Precision
 from .core.options import Options
 from .data.pixels import resize, to_pixels
@@ -52,6 +54,10 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def max_batch(self) -> int:
         """How many images one pass takes efficiently."""
+
+    @cached_property
+    def batching(self) -> Batching:
+        return Batching(self.max_batch, self.device)
 
     def limited(self, images: int) -> int:
         return max(1, min(images, self.batch_size or images))

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..core.batching import Batching
 from ..core.errors import DiffNBError
 from ..core.execution import autocast
 from ..core.hashing import digest
@@ -73,13 +72,9 @@ class UNetDenoiser(Denoiser):
         (outputs,) = self.in_batches(self._pass, x, times, labels.flatten())
         return self.as_noise(outputs, x, times).unflatten(0, labels.shape)
 
-    @cached_property
-    def _batching(self) -> Batching:
-        return Batching(self.max_batch, self.device)
-
     def in_batches(self, work: Callable[..., list[Tensor]], *columns: Tensor) -> list[Tensor]:
         """In training, the loop has split the batch already."""
-        return work(*columns) if self.training else self._batching.map(work, *columns)
+        return work(*columns) if self.training else self.batching.map(work, *columns)
 
     def _pass(self, x: Tensor, times: Tensor, labels: Tensor) -> list[Tensor]:
         with autocast(x.device, self.precision):

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..core.batching import Batching
 from ..core.files import Tensors, read_manifest, write_manifest, write_tensors
 from ..core.hashing import digest
 from ..core.options import Options
@@ -66,10 +65,6 @@ class Observer(Network):
     def fingerprint(self) -> str:
         described = self.layout.model_dump(), self.knows_mirror
         return digest(self.state_dict(), *described, self.precision)
-
-    @cached_property
-    def batching(self) -> Batching:
-        return Batching(self.max_batch, self.device)
 
     def speed_up(self, compile: bool) -> None:
         nn.Module.to(self, memory_format=torch.channels_last)

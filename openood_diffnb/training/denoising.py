@@ -1,8 +1,8 @@
 """Training a denoiser: it minimises the denoising error (Ho et al. 2020, Eq. 14)."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -92,14 +92,17 @@ class NoisyExamples(Examples):
 class DenoiserTraining(Training[UNetDenoiser, Recipe]):
     card_file = CARD_FILE
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._addon = self._describe_addon()  # now, as the base's folder may change during the run
+
     def _objective(self) -> Objective:
         return DenoisingError(self.network)
 
     def _examples(self, images: ImageSet) -> Examples:
         return NoisyExamples(images, self.recipe, self.network)
 
-    @cached_property
-    def _addon(self) -> Addon | None:
+    def _describe_addon(self) -> Addon | None:
         if self.recipe.addon == "none":
             return None
         base = Path(self.recipe.pretrained).expanduser()

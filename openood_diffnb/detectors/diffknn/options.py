@@ -14,7 +14,8 @@ Auto = Literal["auto"]
 Weight = Annotated[float, Field(ge=0)] | Auto
 Views = Listed[Literal["rotation", "wrap", "colour"]]
 OPINIONS = ("student", "denoiser", "maps", "feature")
-# What `auto` means with each of those. All were chosen on validation images.
+# What `auto` means with each of those. A student has the denoiser's weights; the others were
+# chosen on validation images.
 _AUTO = {
     "probe_images": (20_000, 20_000, 50_000, 50_000),
     "probe_epochs": (12, 12, 8, 8),
