@@ -63,6 +63,7 @@ def _new_unet(recipe: Recipe, size: int, classes: int) -> Any:
     if size % (stride := recipe.patch * 2 ** (levels - 1)):
         raise DiffNBError(f"these widths and patch need an image_size divisible by {stride}")
     prefixes = ["Attn" * (level in recipe.attention_levels) for level in range(levels)]
+    groups = 8 if any(width % 128 for width in recipe.widths) else 32
     unet = UNet2DModel(
         sample_size=size // recipe.patch,
         in_channels=3 * recipe.patch**2,
@@ -73,7 +74,9 @@ def _new_unet(recipe: Recipe, size: int, classes: int) -> Any:
         down_block_types=[f"{prefix}DownBlock2D" for prefix in prefixes],
         up_block_types=[f"{prefix}UpBlock2D" for prefix in reversed(prefixes)],
         attention_head_dim=None,
-        norm_num_groups=8 if any(width % 128 for width in recipe.widths) else 32,
+        norm_num_groups=groups,
+        # With scale_shift the middle attention gets no norm unless asked, and training diverges.
+        attn_norm_num_groups=groups,
         dropout=recipe.dropout,
         num_class_embeds=classes + 1 if classes else None,
     )

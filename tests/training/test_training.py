@@ -137,6 +137,15 @@ def test_a_patch_unet_minimises_the_error_of_v_as_diffusers_defines_it():
     torch.testing.assert_close(errors, expected, rtol=1e-3, atol=0)
 
 
+def test_the_guides_attention_does_not_saturate_as_activations_grow():
+    unet, queries = build_denoiser(load_recipe(["guide"], {"widths": "8,8"}), 6, 8).unet, []
+    (attention,), maps = unet.mid_block.attentions, torch.randn(2, 8, 4, 4)
+    attention.to_q.register_forward_hook(lambda _, inputs, output: queries.append(output))
+    for scale in (1, 4000):
+        attention(scale * maps)
+    torch.testing.assert_close(*queries, atol=1e-3, rtol=0)
+
+
 def test_a_cpu_gets_a_recipe_that_will_finish(diffnb, eval_arguments, tmp_path):
     for configs in ([], ["unconditional"]):
         recipe = choose_recipe(configs, {}, 224, 50_000, tmp_path)
