@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from .core.batching import Batching
 from .core.execution import Execution, Precision
+from .core.files import read_manifest, write_manifest
 from .core.options import Options
 from .data.pixels import resize, to_pixels
 
@@ -39,6 +40,22 @@ class Card(Options):
         if reached is None or reached >= recipe.get("steps", 0):
             return None
         return f"step {reached} of {recipe['steps']}"
+
+
+class NetworkManifest(Options):
+    """The JSON file that describes a network's folder. `format` defaults to the newest."""
+
+    file: ClassVar[str]
+    format: int
+    card: Card
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / cls.file
+        return cls.parse(read_manifest(path, cls.model_fields["format"].default), str(path))
+
+    def write(self, folder: Path) -> None:
+        write_manifest(folder / self.file, self.model_dump())
 
 
 class Network(nn.Module, ABC):

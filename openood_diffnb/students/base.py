@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..core.files import Tensors, read_manifest, write_manifest, write_tensors
+from ..core.files import Tensors, write_tensors
 from ..core.hashing import digest
 from ..core.options import Options
-from ..networks import Card, Network
+from ..networks import Card, Network, NetworkManifest
 
 STUDENT_FORMAT = 1
 CARD_FILE, WEIGHTS_FILE, BACKBONE = "student.json", "weights.safetensors", "backbone"
@@ -28,17 +28,10 @@ class Layout(Options):
     taught: bool = False
 
 
-class Manifest(Options):
-    """The content of `student.json`."""
-
+class Manifest(NetworkManifest):
+    file = CARD_FILE
     format: int = STUDENT_FORMAT
-    card: Card
     layout: Layout
-
-    @classmethod
-    def read(cls, folder: Path) -> "Manifest":
-        path = folder / CARD_FILE
-        return cls.parse(read_manifest(path, STUDENT_FORMAT), str(path))
 
 
 class Reading(NamedTuple):
@@ -76,5 +69,4 @@ class Observer(Network):
 
     def write(self, folder: Path) -> None:
         write_tensors(folder / WEIGHTS_FILE, self.own_weights())
-        manifest = Manifest(card=self.card, layout=self.layout)
-        write_manifest(folder / CARD_FILE, manifest.model_dump())
+        Manifest(card=self.card, layout=self.layout).write(folder)

@@ -25,8 +25,8 @@ def default_student(data_name: str | None, classifier: Classifier) -> str | None
     return folder.name if (classifier.classes, *classifier.shape) == suits else None
 
 
-def read_observer(source: str) -> Observer:
-    """A student or a teacher, from the folder that `diffnb train` wrote, or one of ours by name."""
+def observer_folder(source: str) -> Path:
+    """The one that `diffnb train` wrote, or that of one of our students by name."""
     folder, packaged = Path(source).expanduser(), packaged_students()
     folder = folder if folder.is_dir() else packaged.get(source, folder)
     if not (folder / CARD_FILE).is_file():
@@ -34,7 +34,11 @@ def read_observer(source: str) -> Observer:
             f"{source} is neither the folder of a student or a teacher, which has a {CARD_FILE}, "
             f"nor the name of one {suggestion(source, packaged) if packaged else 'in the package'}"
         )
-    manifest = Manifest.read(folder)
+    return folder
+
+
+def read_observer(source: str) -> Observer:
+    manifest = Manifest.read(folder := observer_folder(source))
     described = manifest.layout, manifest.card, source
     network = (
         Teacher(read_unet(str(folder / BACKBONE)), *described)

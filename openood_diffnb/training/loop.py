@@ -35,7 +35,7 @@ RecipeT = TypeVar("RecipeT", bound=Optimisation)
 
 
 class Training(ABC, Generic[NetworkT, RecipeT]):
-    """Minimises an objective by AdamW, saving the EMA weights to `out`.
+    """Minimises an objective, saving the EMA weights to `out`.
 
     All randomness comes from the seed and the step, so a run that resumes from the saved state
     repeats exactly what an unbroken run does.
@@ -67,9 +67,7 @@ class Training(ABC, Generic[NetworkT, RecipeT]):
         )
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
         self.weights = trainable(network)
-        self.optimizer = torch.optim.AdamW(
-            self.weights.values(), recipe.lr, weight_decay=recipe.weight_decay, fused=True
-        )
+        self.optimizer = self._optimizer()
         self.objective = self._objective()
         self.model: Any = self.objective
         if world_size() > 1:
@@ -82,8 +80,9 @@ class Training(ABC, Generic[NetworkT, RecipeT]):
         self.history: list[dict[str, float]] = []
         self.seconds = 0.0
         self._announced = False
-        if on_main((out / folder.STATE_FILE).exists):
-            self._resume()
+        self._prepared = self._prepare(
+            self._resume() if on_main((out / folder.STATE_FILE).exists) else {}
+        )
 
     @property
     def kind(self) -> str:
@@ -94,6 +93,14 @@ class Training(ABC, Generic[NetworkT, RecipeT]):
 
     @abstractmethod
     def _examples(self, images: ImageSet) -> Examples: ...
+
+    def _optimizer(self) -> torch.optim.Optimizer:
+        lr, decay = self.recipe.lr, self.recipe.weight_decay
+        return torch.optim.AdamW(self.weights.values(), lr, weight_decay=decay, fused=True)
+
+    def _prepare(self, kept: Tensors) -> Tensors:
+        """Do what precedes the first step. A resumed run gets the result back as `kept`."""
+        return {}
 
     def _write(self, scratch: Path) -> None:
         self.network.write(scratch)
@@ -251,11 +258,12 @@ class Training(ABC, Generic[NetworkT, RecipeT]):
             **prefixed("weights", self.weights | self._statistics()),
             **prefixed("ema", dict(zip(self.weights, self.ema.shadow_params, strict=True))),
             **prefixed("optimizer", optimizer_tensors(self.optimizer)),
+            **prefixed("prepared", self._prepared),
         }
         with out.writing(keep_earlier=True) as scratch:
             write_tensors(scratch / folder.STATE_FILE, tensors, notes)
 
-    def _resume(self) -> None:
+    def _resume(self) -> Tensors:
         tensors, notes = on_main(lambda: folder.read_state(self.out))
         if notes["kind"] != self.kind:
             raise DiffNBError(f"{self.out} holds a {notes['kind']}; choose another --out")
@@ -275,3 +283,4 @@ class Training(ABC, Generic[NetworkT, RecipeT]):
         if notes["scaler"]:
             self.scaler.load_state_dict(notes["scaler"])
         tell("Resuming from step %d", self.step)
+        return under("prepared", tensors)

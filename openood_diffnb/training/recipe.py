@@ -104,7 +104,8 @@ class StudentRecipe(ObserverRecipe):
     image_size: int = Field(ge=0, le=1024)
     widths: Listed[Annotated[int, Field(ge=8, le=4096)]] = Field(min_length=2, max_length=8)
     blocks: Listed[Annotated[int, Field(ge=0, le=64)]]
-    temperature: float = Field(gt=0)
+    turned_lessons: Share
+    lessons_from: int = Field(ge=0)
     hidden_weight: float = Field(ge=0)
 
     @model_validator(mode="after")

@@ -9,7 +9,6 @@ from ..data.cropping import Crop
 from ..data.folders import read_folder
 from ..data.images import ImageSet
 from ..networks import Network
-from ..students.base import Observer
 from .building import build_denoiser
 from .denoising import DenoiserTraining
 from .folder import earlier_settings
@@ -18,15 +17,22 @@ from .recipe import (
     MAX_DEFAULT_SIZE,
     ObserverRecipe,
     Recipe,
+    StudentRecipe,
+    TeacherRecipe,
     cpu_settings,
     load_observer_recipe,
     load_recipe,
     observer_kind,
 )
-from .teaching import ObserverTraining, build_observer
+from .teaching import ObserverTraining, StudentTraining, build_observer
 
 VALIDATION_SHARE = 20  # one image in this many of a plain folder is held out
 AnyRecipe = Recipe | ObserverRecipe
+_TRAININGS = {
+    Recipe: DenoiserTraining,
+    TeacherRecipe: ObserverTraining,
+    StudentRecipe: StudentTraining,
+}
 
 
 def choose_recipe(
@@ -57,7 +63,7 @@ def start_training(
     batch_size: int | None = None,
 ) -> Training[Any, Any]:
     """A run into `out`, at its first step or at the one that it had reached."""
-    kind: Any = ObserverTraining if isinstance(network, Observer) else DenoiserTraining
+    kind: Any = _TRAININGS[type(recipe)]
     return kind(network, recipe, train, val, out, batch_size)
 
 

@@ -8,17 +8,20 @@ from torch.nn import functional as F
 
 from ..core.errors import DiffNBError
 from ..core.execution import Execution
+from ..core.files import Tensors
 from ..core.processes import tell, world_size
 from ..data.images import ImageSet
 from ..denoisers.loading import read_unet
 from ..networks import Card
-from ..students.base import CARD_FILE, Layout, Observer
-from ..students.loading import read_observer
+from ..students.base import CARD_FILE, Layout, Manifest, Observer
+from ..students.loading import observer_folder, read_observer
 from ..students.student import Student
 from ..students.teacher import Teacher
 from .building import SOURCE
 from .examples import Batch, Examples, Objective
+from .lessons import Lessons
 from .loop import Training
+from .muon import Muon
 from .recipe import (
     DEFAULT_IMAGE_SIZE,
     MAX_DEFAULT_SIZE,
@@ -54,23 +57,18 @@ class LabelError(Objective):
 
 
 class Imitation(LabelError):
-    """T^2 KL(teacher's softmax(l / T), student's) + w (1 - cos(teacher's hidden layer, student's)).
+    """The cross-entropy + w (|h| - h . s), for the teacher's hidden layer h and the student's s.
 
-    Both see the same varied image (Hinton et al. 2015; Beyer et al. 2022).
+    s is of unit length, and so is h unless it is a mix, or the zero of a missing lesson.
     """
 
-    def __init__(self, student: Observer, teacher: Observer, recipe: StudentRecipe) -> None:
-        super().__init__(student)
-        self.ask_teacher, self.recipe = teacher.__call__, recipe  # not a part to be trained
+    weight = 0.0
 
     def forward(self, batch: TurnedBatch) -> tuple[Tensor, Tensor]:
-        with torch.no_grad():
-            wanted = self.ask_teacher(batch.pixels)
-        found, heat = self.network(batch.pixels), self.recipe.temperature
-        ours, theirs = ((x.logits.float() / heat).log_softmax(1) for x in (found, wanted))
-        divergence = F.kl_div(ours, theirs, reduction="none", log_target=True).sum(1)
-        apart = 1 - F.cosine_similarity(found.hidden.float(), wanted.hidden.float())
-        losses = heat**2 * divergence + self.recipe.hidden_weight * apart
+        found = self.network(batch.pixels)
+        errors = F.cross_entropy(found.logits.float(), batch.targets, reduction="none")
+        apart = batch.hidden.norm(dim=1) - (batch.hidden * F.normalize(found.hidden.float())).sum(1)
+        losses = errors + self.weight * apart
         return losses, losses
 
 
@@ -90,14 +88,12 @@ def build_observer(
             "teacher=none trains it from scratch"
         )
     if taught := recipe.teacher != "none":
-        teacher = read_observer(recipe.teacher)
-        if not isinstance(teacher, Teacher) or teacher.classes != classes:
+        teacher = Manifest.read(observer_folder(recipe.teacher))
+        if teacher.layout.kind != "teacher" or teacher.card.classes != classes:
             raise DiffNBError(f"{recipe.teacher} is not a teacher of {classes} classes")
         if teacher.card.unfinished:
             raise DiffNBError(f"the teacher {recipe.teacher} is at {teacher.card.unfinished}")
-        if teacher.shape[0] != 3 or recipe.image_size not in (0, teacher.layout.size):
-            raise DiffNBError(f"the teacher {recipe.teacher} takes images of {teacher.shape}")
-        card, size = _descended(card, teacher.card), teacher.layout.size
+        card, size = _descended(card, teacher.card), recipe.image_size or teacher.layout.size
     widths, blocks = recipe.widths, recipe.blocks
     layout = Layout(kind="student", size=size, widths=widths, blocks=blocks, taught=taught)
     return Student(layout, card, SOURCE)
@@ -124,29 +120,53 @@ def _new_teacher(recipe: TeacherRecipe, card: Card) -> Teacher:
         raise DiffNBError(f"a teacher turns its images, and {backbone.source}'s are not square")
     if recipe.timestep > backbone.schedule.last:
         raise DiffNBError(f"timestep is past the denoiser's last, {backbone.schedule.last}")
-    if recipe.frozen_levels >= (levels := len(backbone.unet.down_blocks)):
-        raise DiffNBError(f"frozen_levels must be below the {levels} levels of {backbone.source}")
     layout = Layout(kind="teacher", size=height, timestep=recipe.timestep)
     teacher = Teacher(backbone, layout, _descended(card, backbone.card), SOURCE)
-    teacher.freeze(recipe.frozen_levels)
+    teacher.freeze(min(recipe.frozen_levels, len(backbone.unet.down_blocks) - 1))
     return teacher
 
 
 class ObserverTraining(Training[Observer, ObserverRecipe]):
     card_file = CARD_FILE
+    examples: TurnedExamples
 
     @property
     def kind(self) -> str:
         return self.network.layout.kind
 
     def _objective(self) -> Objective:
-        network, recipe = self.network, self.recipe
-        if min(self.batching.size, recipe.batch_size // world_size()) < MIN_BATCH:
+        if min(self.batching.size, self.recipe.batch_size // world_size()) < MIN_BATCH:
             raise DiffNBError(f"a {self.kind}'s batch norms need {MIN_BATCH} images in each pass")
-        if not (isinstance(recipe, StudentRecipe) and network.layout.taught):
-            return LabelError(network)
-        execution = Execution(network.device, self.precision, recipe.compile)
-        return Imitation(network, read_observer(recipe.teacher).prepare(execution), recipe)
+        return LabelError(self.network)
 
     def _examples(self, images: ImageSet) -> Examples:
         return TurnedExamples(images, self.recipe, self.network)
+
+
+class StudentTraining(ObserverTraining):
+    recipe: StudentRecipe
+
+    def _optimizer(self) -> torch.optim.Optimizer:
+        return Muon(self.weights.values(), self.recipe.lr, self.recipe.weight_decay)
+
+    def _objective(self) -> Objective:
+        untaught = super()._objective()
+        return Imitation(self.network) if self.network.layout.taught else untaught
+
+    def train_step(self, batch: Batch) -> float:
+        if isinstance(self.objective, Imitation) and self.step >= self.recipe.lessons_from:
+            self.objective.weight = self.recipe.hidden_weight
+        return super().train_step(batch)
+
+    def _prepare(self, kept: Tensors) -> Tensors:
+        if not self.network.layout.taught:
+            return {}
+        recipe, examples = self.recipe, self.examples
+        if kept:
+            examples.lessons = Lessons(**kept)
+        else:
+            execution = Execution(self.network.device, self.precision, recipe.compile)
+            teacher = read_observer(recipe.teacher).prepare(execution)
+            share = recipe.turned_lessons
+            examples.lessons = Lessons.given_by(teacher, examples.images, share, recipe.seed)
+        return vars(examples.lessons)

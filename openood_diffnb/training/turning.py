@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from ..data.images import ImageSet
 from ..students.base import TURNS, Observer
 from .examples import BATCH_STREAM, VALIDATION_STREAM, Batch, Examples
+from .lessons import Lessons
 from .recipe import ObserverRecipe
 
 ERASED_SIDE = 3 / 8
@@ -19,6 +20,7 @@ class TurnedBatch(Batch):
     """Its `pixels` are the network's input already."""
 
     targets: Tensor  # the probability of each turn and class
+    hidden: Tensor  # the teacher's, if there are lessons
 
 
 def _where(chosen: Tensor, this: Tensor, otherwise: Tensor) -> Tensor:
@@ -45,6 +47,7 @@ class TurnedExamples(Examples):
     def __init__(self, images: ImageSet, recipe: ObserverRecipe, network: Observer) -> None:
         super().__init__(images, torch.tensor(images.require_labels()), recipe, network)
         self.recipe, self.classes = recipe, network.classes
+        self.lessons: Lessons | None = None
 
     def batch(self, step: int) -> TurnedBatch:
         random, rows = self._generator(BATCH_STREAM, step), self._rows(step)[self._own]
@@ -75,17 +78,14 @@ class TurnedExamples(Examples):
         for quarters in range(1, TURNS):
             turned = _where(turns == quarters, x.rot90(quarters, (2, 3)), turned)
         targets = turns * self.classes + self.labels[rows].to(x.device)
-        return TurnedBatch(turned, F.one_hot(targets, TURNS * self.classes).float())
+        hidden = self.lessons.about(rows, turns) if self.lessons else x.new_zeros(len(x), 0)
+        return TurnedBatch(turned, F.one_hot(targets, TURNS * self.classes).float(), hidden)
 
     def _mixed(self, batch: TurnedBatch, chances: Tensor) -> TurnedBatch:
-        """Blends (Zhang et al. 2018) and splices (Yun et al. 2019) with the next example.
-
-        They show a student what its teacher does away from the training images.
-        """
+        """Blends (Zhang et al. 2018) and splices (Yun et al. 2019) with the next example."""
         x, amount = batch.pixels, chances[0] * (chances[1] < self.recipe.mixed)
         splice = _squares(x, chances[2:4], amount.sqrt()).float()
         other = _where(chances[4] < 0.5, splice, amount.view(-1, 1, 1, 1))
         share = other.mean((1, 2, 3))[:, None]
-        return TurnedBatch(
-            x.lerp(x.roll(1, 0), other), batch.targets.lerp(batch.targets.roll(1, 0), share)
-        )
+        targets, hidden = (y.lerp(y.roll(1, 0), share) for y in (batch.targets, batch.hidden))
+        return TurnedBatch(x.lerp(x.roll(1, 0), other), targets, hidden)

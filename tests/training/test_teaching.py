@@ -8,6 +8,8 @@ from torch.nn import functional as F
 from openood_diffnb import DiffNBError, load_denoiser
 from openood_diffnb.core.files import read_json, write_json
 from openood_diffnb.students.loading import read_observer
+from openood_diffnb.training.lessons import Lessons
+from openood_diffnb.training.muon import Muon
 from openood_diffnb.training.recipe import load_observer_recipe
 from openood_diffnb.training.teaching import build_observer
 from openood_diffnb.training.turning import TurnedExamples
@@ -43,7 +45,41 @@ def test_a_mixed_target_follows_the_share_of_each_image(benchmark):
     torch.testing.assert_close(shares @ torch.linspace(-1, 1, 6), batch.pixels.mean((1, 2, 3)))
 
 
-def test_a_student_learns_its_teachers_answers_and_hidden_layer(teacher, student, benchmark):
+def test_a_lesson_is_the_teachers_hidden_layer_for_that_image_and_turn(teacher, benchmark):
+    network, images = read_observer(teacher).eval(), benchmark.train.spread(60)
+    turned = examples(images)
+    turned.lessons = Lessons.given_by(network.requires_grad_(False), images, 0.5, seed=0)
+    batch = turned.batch(0)
+    given, upright = batch.hidden.any(1), batch.targets.argmax(1) < 6
+    assert given[upright].all() and 0.2 < given[~upright].float().mean() < 0.8
+    expected = F.normalize(network(batch.pixels[given]).hidden)
+    torch.testing.assert_close(batch.hidden[given], expected, atol=1e-3, rtol=0)
+
+
+def test_lessons_count_from_their_step_on(teach, teacher, tmp_path):
+    untaught = teach("student", tmp_path / "none", teacher="none").network.output.weight
+    late, early = (
+        teach("student", tmp_path / f"{step}", teacher=teacher, lessons_from=step).network
+        for step in (5, 3)
+    )
+    assert late.output.weight.allclose(untaught, atol=1e-6)
+    assert not early.output.weight.allclose(untaught, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(16, 8, 3, 3), (32, 2, 3, 3)])
+def test_muon_moves_a_kernel_as_pytorchs_moves_its_matrix(shape):
+    torch.manual_seed(0)
+    start = torch.randn(shape)
+    kernel, matrix = start.clone(memory_format=torch.channels_last), start.flatten(1).clone()
+    ours = Muon([kernel], 0.1, 0.2)
+    theirs = torch.optim.Muon([matrix], 0.1, 0.2, 0.9, adjust_lr_fn="match_rms_adamw")
+    for gradient in torch.randn(3, *shape):
+        kernel.grad, matrix.grad = gradient.clone(), gradient.flatten(1)
+        ours.step(), theirs.step()
+    torch.testing.assert_close(kernel.flatten(1), matrix, atol=0.01, rtol=0)
+
+
+def test_a_student_learns_the_classes_and_its_teachers_hidden_layer(teacher, student, benchmark):
     networks = [read_observer(source).eval() for source in (teacher, student)]
     taught, learned = (network(network.encode(benchmark.test.read())) for network in networks)
     right = learned.logits.view(-1, 4, 6).logsumexp(1).argmax(1) == torch.tensor(
