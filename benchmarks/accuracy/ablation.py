@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 import click
@@ -32,8 +33,9 @@ PARTS: dict[str, dict[str, Any]] = {
     help="The pixel network's training time: give the `fit_seconds` of diffknn.",
 )
 def main(lab: Lab, control_seconds: float) -> None:
-    """`diffknn` without each of its parts, and two controls without the denoiser."""
-    benchmark, full = lab.benchmark, lab.detector("diffknn")
+    """`diffknn` with a denoiser, without each of its parts, and two controls without that."""
+    with_denoiser = partial(lab.detector, "diffknn", opinion="denoiser")
+    benchmark, full = lab.benchmark, with_denoiser()
     sets, groups = benchmark.test_sets, benchmark.groups
 
     def measure(detector: Detector[Any]) -> tuple[dict[str, float], dict[str, np.ndarray]]:
@@ -45,7 +47,7 @@ def main(lab: Lab, control_seconds: float) -> None:
 
     assert isinstance(full, UNetDiffKNN)
     results = {"diffknn": measure(full)}
-    results |= {name: measure(lab.detector("diffknn", **part)) for name, part in PARTS.items()}
+    results |= {name: measure(with_denoiser(**part)) for name, part in PARTS.items()}
     training = PixelTraining(list(full.options.views), control_seconds, cache=lab.cache)
     own = lab.detector("diffknn", opinion="maps", denoiser="auto")
     results["control: classifier's activations"] = measure(own)

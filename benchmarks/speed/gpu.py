@@ -28,6 +28,7 @@ ROWS = {
     **dict.fromkeys(
         ("msp", "energy", "knn", "diffnb", "diffknn opinion=feature", "diffknn opinion=maps"), 1
     ),
+    "diffknn student=cifar10-student": 1,
     "diffknn denoiser=cifar10-small": 1,
     "diffnb_paper denoiser=exact": 8,
     "diffnb denoiser=cifar10-small": 8,

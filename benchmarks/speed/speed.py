@@ -20,7 +20,7 @@ from ..comparison import setup_of
 from ..lab import PUBLIC_CIFAR10, Lab, experiment, seconds
 
 PAPER_PASSES, REPEATS, PLAIN_BATCH = 120, 4, 4
-DEFAULT = ("knn=4000", "diffnb=4000", "diffknn=500")
+DEFAULT = ("knn=4000", "diffnb=4000", "diffknn=4000")
 
 
 @torch.no_grad()

@@ -14,7 +14,7 @@ postprocessor:
     looks: auto
     logit_peak: 7.0
     K: auto
-    probe_share: 0.3
+    probe_share: auto
     agreement_weight: 1.0
     distance_weight: auto
     content_weight: auto

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 import openood_diffnb
 from openood_diffnb.benchmark.metrics import auroc
 from openood_diffnb.classifiers.network import TorchClassifier
+from openood_diffnb.classifiers.resnet import ResNet18
 from openood_diffnb.data.images import ImageSet
 from openood_diffnb.data.normalization import KNOWN
 from openood_diffnb.detectors.base import Context
@@ -20,6 +21,7 @@ from openood_diffnb.detectors.diffknn.classes import classes_in_use
 from openood_diffnb.detectors.diffknn.probe import class_evidence, ordinary_views
 from openood_diffnb.detectors.registry import Setup
 from openood_diffnb.detectors.scoring import fit
+from openood_diffnb.students.loading import observer_folder
 
 
 def test_diffknn_separates_photos_from_digits(build, benchmark, unconditional):
@@ -153,3 +155,12 @@ def test_stray_predictions_of_a_wider_classifier_are_not_classes(labelled):
     pred = torch.tensor([7] * 39 + [500] + [3] * 30 + [4] * 10)
     labels = [0] * 40 + [1] * 40 if labelled else None
     assert classes_in_use(F.one_hot(pred, 1000).float(), labels).tolist() == [3, 4, 7]
+
+
+def test_cifar10s_default_student_is_small_finished_and_has_seen_nothing_else():
+    classifier = TorchClassifier(ResNet18(10, 4), KNOWN["half"], 32)
+    student = Setup.named("diffknn").build(classifier, Context(data_name="cifar10")).student
+    assert student.layout.taught and not student.card.unfinished
+    assert student.card.seen == ["cifar10"] and not student.card.outlier_data
+    files = {x.name: x.stat().st_size for x in observer_folder(student.source).iterdir()}
+    assert "TEACHER_LICENSE" in files and sum(files.values()) < 8e6

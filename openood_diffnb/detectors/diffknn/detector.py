@@ -11,7 +11,6 @@ from ...classifiers.maps import SUMMARIES
 from ...core.errors import DiffNBError
 from ...core.files import Tensors
 from ...data.images import ImageSet
-from ...denoisers.catalogue import offered_for
 from ...networks import NETWORK_OPTIONS
 from ...students.loading import default_student
 from ..base import Context, Detector
@@ -29,13 +28,11 @@ STEADY_SHARE, STEADY_TRIAL_IMAGES = 0.9, 500
 
 
 def _choose_opinion(options: DiffKNNOptions, context: Context, classifier: Classifier) -> str:
-    """The one that the options name, else the data set's network, else the classifier's own."""
+    """The one that the options name, else the data set's student, else the classifier's own."""
     named = [key for key in NETWORK_OPTIONS if getattr(options, key) != "auto"]
     if options.opinion == "auto" and not named:
         if default_student(context.data_name, classifier):
             return "student"
-        if offered_for(context.data_name, conditional=False, only_defaults=True):
-            return "denoiser"
         small = max(classifier.shape) <= MAX_MAPS_SIDE
         return "maps" if small and classifier.has(*SUMMARIES) else "feature"
     opinion = named[0] if options.opinion == "auto" else options.opinion

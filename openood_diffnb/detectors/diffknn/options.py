@@ -14,15 +14,15 @@ Auto = Literal["auto"]
 Weight = Annotated[float, Field(ge=0)] | Auto
 Views = Listed[Literal["rotation", "wrap", "colour"]]
 OPINIONS = ("student", "denoiser", "maps", "feature")
-# What `auto` means with each of those. A student has the denoiser's weights; the others were
-# chosen on validation images.
+# What `auto` means with each of those, as chosen on validation images.
 _AUTO = {
     "probe_images": (20_000, 20_000, 50_000, 50_000),
     "probe_epochs": (12, 12, 8, 8),
-    "looks": (1, 6, 2, 1),
+    "looks": (2, 6, 2, 1),
+    "probe_share": (1, 0.3, 0.3, 0.3),
     "distance_weight": (12, 12, 1, 1),
-    "content_weight": (0.6, 0.6, 0, 0),
-    "texture_weight": (0.6, 0.6, 0.5, 0),
+    "content_weight": (0.3, 0.6, 0, 0),
+    "texture_weight": (0.8, 0.6, 0.5, 0),
 }
 DEFAULTS = {name: {k: v[place] for k, v in _AUTO.items()} for place, name in enumerate(OPINIONS)}
 
@@ -38,7 +38,7 @@ class DiffKNNOptions(DenoiserOptions):
     looks: Annotated[int, Field(ge=1, le=len(LOOKS))] | Auto
     K: NeighborCount
     logit_peak: float = Field(gt=0)
-    probe_share: float = Field(ge=0)
+    probe_share: Weight
     agreement_weight: float = Field(ge=0)
     distance_weight: Weight
     content_weight: Weight

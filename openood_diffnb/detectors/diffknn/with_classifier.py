@@ -68,7 +68,7 @@ class ClassifierDiffKNN(DiffKNN):
             OwnMaps(self.features), self.probe_recipe(VIEW_SHARE), with_content
         )
         self._has_probe = "probe_bank" in self.state
-        self._weights = (1, self.options.probe_share)
+        self._weights = (1, float(self.options.probe_share))
         if self.state:
             self._banks = [
                 self.state[x] for x in ("classifier_bank", "probe_bank") if x in self.state

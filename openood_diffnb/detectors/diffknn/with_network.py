@@ -24,15 +24,16 @@ class Opinion(NamedTuple):
     texture: Tensor
     content: Tensor
     hidden: Tensor
-    evidence: Tensor  # log p(y, ordinary), for each of the network's classes
+    evidence: Tensor  # log p(y, ordinary) for each of its classes; near 0 for a training image's
 
 
 class NetworkDiffKNN(DiffKNN):
     """conf = a log sum_y exp(l_y) p(y, ordinary) - d D_K - c M_content - t M_texture.
 
     l are the classifier's scaled logits, averaged over its looks at the image, and p is the second
-    network's belief. D_K is the squared distance to the K-th nearest training image in their joint
-    feature space, and the M are standardised log Mahalanobis distances.
+    network's belief, which a student does not normalise. D_K is the squared distance to the K-th
+    nearest training image in their joint feature space, and the M are standardised log
+    Mahalanobis distances.
     """
 
     classifier_outputs = ("logits", "feature")
@@ -50,7 +51,7 @@ class NetworkDiffKNN(DiffKNN):
         self.survey = FeatureBank(self.features)
         if self.state:
             self._banks = [self.state["classifier_bank"], self.state["probe_bank"]]
-            self.bank = Bank(*self._banks, weights=(1, self.options.probe_share))
+            self.bank = Bank(*self._banks, weights=(1, float(self.options.probe_share)))
 
     def reference_images(self, train: ImageSet) -> ImageSet:
         return train.sample(int(self.options.probe_images))

@@ -26,7 +26,11 @@ SHOWINGS = ((0, False), (0, True), (1, False), (2, True), (3, False))
 
 @dataclass(frozen=True, eq=False)
 class Readings(ImageStage):
-    """An `Opinion`, side by side. Its evidence is the mean of log p(y, turn) over the showings."""
+    """An `Opinion`, side by side.
+
+    Its evidence is the logit of each class in the true turn, less the mean logit, averaged over the
+    showings. Unlike a probability, that stays low where the student recognises nothing.
+    """
 
     student: Observer
     count: int
@@ -48,12 +52,14 @@ class Readings(ImageStage):
                 for turn, mirrored in showings
             ]
         evidence = [
-            reading.logits.float().log_softmax(1).unflatten(1, (TURNS, -1))[:, turn]
-            for reading, (turn, _) in zip(readings, showings, strict=True)
+            (x.logits.float() - x.logits.float().mean(1, True)).unflatten(1, (TURNS, -1))[:, turn]
+            for x, (turn, _) in zip(readings, showings, strict=True)
         ]
-        early, content, hidden, _ = readings[0]
+        upright = (x for x, (turn, _) in zip(readings, showings, strict=True) if not turn)
+        hidden = torch.stack([F.normalize(x.hidden.float()) for x in upright]).mean(0)
+        early, content, *_ = readings[0]
         texture = torch.cat([channel_statistics(maps.float(), 1e-6) for maps in early], 1)
-        return Opinion(texture, content.float(), hidden.float(), torch.stack(evidence).mean(0))
+        return Opinion(texture, content.float(), hidden, torch.stack(evidence).mean(0))
 
     @cached_property
     def _widths(self) -> list[int]:
@@ -75,6 +81,7 @@ class StudentSurvey(SetStage):
         return fit_gaussians({"texture": found.texture, "content": found.content}) | {
             "probe_bank": F.normalize(found.hidden),
             "votes": found.evidence.argmax(1),
+            "usual_evidence": found.evidence.amax(1).mean(),
         }
 
 
@@ -98,4 +105,5 @@ class StudentDiffKNN(NetworkDiffKNN):
 
     def consult(self, pixels: Tensor) -> Opinion:
         found = self.readings.parts(self.readings(pixels))
-        return found._replace(evidence=found.evidence[:, self.state["classes"]])
+        evidence = found.evidence[:, self.state["classes"]] - self.state["usual_evidence"]
+        return found._replace(evidence=evidence)
