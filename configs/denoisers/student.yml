@@ -7,7 +7,7 @@ trainer:
     widths: [32, 64, 160, 320]
     blocks: [0, 1, 2, 1]     # residual blocks at each width
     turned_lessons: 0.12     # the teacher is shown every image, and this share of them in each turn
-    lessons_from: 2600       # before this step it learns from the labels alone
+    lessons_from: 0.52       # for this share of the steps it learns from the labels alone
     hidden_weight: 6.0       # of the cosine distance to the teacher's hidden layer
     # Data, as in teacher.yml
     flip: true

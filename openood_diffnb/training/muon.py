@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024), with which a student learns from fewer examples than with AdamW."""
+"""Muon (Jordan et al. 2024), a student's optimiser."""
 
 from collections.abc import Iterable
 from typing import Any

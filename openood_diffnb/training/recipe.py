@@ -105,7 +105,7 @@ class StudentRecipe(ObserverRecipe):
     widths: Listed[Annotated[int, Field(ge=8, le=4096)]] = Field(min_length=2, max_length=8)
     blocks: Listed[Annotated[int, Field(ge=0, le=64)]]
     turned_lessons: Share
-    lessons_from: int = Field(ge=0)
+    lessons_from: float = Field(ge=0, lt=1)
     hidden_weight: float = Field(ge=0)
 
     @model_validator(mode="after")

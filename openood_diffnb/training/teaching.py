@@ -154,8 +154,10 @@ class StudentTraining(ObserverTraining):
         return Imitation(self.network) if self.network.layout.taught else untaught
 
     def train_step(self, batch: Batch) -> float:
-        if isinstance(self.objective, Imitation) and self.step >= self.recipe.lessons_from:
-            self.objective.weight = self.recipe.hidden_weight
+        recipe = self.recipe
+        begun = self.step >= int(recipe.lessons_from * recipe.steps)
+        if begun and isinstance(self.objective, Imitation):
+            self.objective.weight = recipe.hidden_weight
         return super().train_step(batch)
 
     def _prepare(self, kept: Tensors) -> Tensors:

@@ -56,14 +56,16 @@ def test_a_lesson_is_the_teachers_hidden_layer_for_that_image_and_turn(teacher, 
     torch.testing.assert_close(batch.hidden[given], expected, atol=1e-3, rtol=0)
 
 
-def test_lessons_count_from_their_step_on(teach, teacher, tmp_path):
-    untaught = teach("student", tmp_path / "none", teacher="none").network.output.weight
-    late, early = (
-        teach("student", tmp_path / f"{step}", teacher=teacher, lessons_from=step).network
-        for step in (5, 3)
-    )
-    assert late.output.weight.allclose(untaught, atol=1e-6)
-    assert not early.output.weight.allclose(untaught, atol=1e-6)
+def test_lessons_begin_after_their_share_of_a_run_however_short(teach, teacher, tmp_path):
+    def trained(name, **settings):
+        return teach("student", tmp_path / name, clip=1e9, **settings).network
+
+    untaught = trained("none", teacher="none")
+    late, early = (trained(f"{x}", teacher=teacher, lessons_from=x) for x in (0.99, 0.5))
+    # A lesson moves the convolutions at once, and the output layer only a step later.
+    assert not late.levels[0][0][0].weight.allclose(untaught.levels[0][0][0].weight, atol=1e-6)
+    assert late.output.weight.allclose(untaught.output.weight, atol=1e-6)
+    assert not early.output.weight.allclose(untaught.output.weight, atol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(16, 8, 3, 3), (32, 2, 3, 3)])
