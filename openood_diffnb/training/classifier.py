@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..classifiers.resnet import ResNet18
-from ..core.execution import pick_device
+from ..core.execution import fastest_precision, pick_device
 from ..core.files import atomic, prefixed, read_tensors, under, write_tensors
 from ..core.processes import progress
 from ..data.images import ImageSet
@@ -39,6 +39,7 @@ def train_classifier(
     """Nesterov SGD from 0.1 along a cosine. An interrupted run resumes at its last epoch."""
     torch.manual_seed(seed)
     device = pick_device()
+    bfloat16 = fastest_precision(device) == "bf16"
     pixels, labels = train.read().to(device), torch.tensor(train.require_labels(), device=device)
     mean, std = torch.tensor([normalization.mean, normalization.std], device=device)[
         ..., None, None
@@ -60,7 +61,7 @@ def train_classifier(
                     optimizer, 0.1, epoch * batches + number, batches, epochs * batches
                 )
                 images = (shift_and_flip(pixels[rows] / 255, shift, flip) - mean) / std
-                with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
+                with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
                     loss = F.cross_entropy(net(images), labels[rows])
                 optimizer.zero_grad()
                 loss.backward()

@@ -25,11 +25,14 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 class Muon(torch.optim.AdamW):
     """Moves convolution kernels along their orthogonalised momentum, and the rest by AdamW.
 
-    PyTorch's own takes only matrices, and works in bfloat16, which most CPUs emulate slowly.
+    PyTorch's own takes only matrices, and always works in bfloat16, which most CPUs emulate slowly.
     """
 
-    def __init__(self, weights: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+    def __init__(
+        self, weights: Iterable[Tensor], lr: float, weight_decay: float, bfloat16: bool = False
+    ) -> None:
         super().__init__(weights, lr, weight_decay=weight_decay)
+        self.dtype = torch.bfloat16 if bfloat16 else torch.float32
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -40,7 +43,7 @@ class Muon(torch.optim.AdamW):
             if not state:  # AdamW wants a `step` in every state that it loads
                 state.update(step=torch.zeros(()), momentum=torch.zeros_like(kernel))
             ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
-            update = orthogonalised(ahead.flatten(1))
+            update = orthogonalised(ahead.flatten(1).to(self.dtype))
             kernel.mul_(1 - group["lr"] * group["weight_decay"])
             size = group["lr"] * ADAM_RMS * max(update.shape) ** 0.5
             kernel.sub_(update.reshape(kernel.shape), alpha=size)

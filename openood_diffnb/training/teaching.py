@@ -13,7 +13,7 @@ from ..core.processes import tell, world_size
 from ..data.images import ImageSet
 from ..denoisers.loading import read_unet
 from ..networks import Card
-from ..students.base import CARD_FILE, Layout, Manifest, Observer
+from ..students.base import CARD_FILE, Layout, Manifest, Observer, Reading
 from ..students.loading import observer_folder, read_observer
 from ..students.student import Student
 from ..students.teacher import Teacher
@@ -42,9 +42,11 @@ class LabelError(Objective):
         self.network = network
 
     def forward(self, batch: TurnedBatch) -> tuple[Tensor, Tensor]:
-        logits = self.network(batch.pixels).logits.float()
-        errors = F.cross_entropy(logits, batch.targets, reduction="none")
+        errors = self._errors(self.network(batch.pixels), batch)
         return errors, errors
+
+    def _errors(self, found: Reading, batch: TurnedBatch) -> Tensor:
+        return F.cross_entropy(found.logits.float(), batch.targets, reduction="none")
 
     @torch.no_grad()
     def mean_error(self, batch: Batch) -> float:
@@ -64,12 +66,9 @@ class Imitation(LabelError):
 
     weight = 0.0
 
-    def forward(self, batch: TurnedBatch) -> tuple[Tensor, Tensor]:
-        found = self.network(batch.pixels)
-        errors = F.cross_entropy(found.logits.float(), batch.targets, reduction="none")
+    def _errors(self, found: Reading, batch: TurnedBatch) -> Tensor:
         apart = batch.hidden.norm(dim=1) - (batch.hidden * F.normalize(found.hidden.float())).sum(1)
-        losses = errors + self.weight * apart
-        return losses, losses
+        return super()._errors(found, batch) + self.weight * apart
 
 
 def build_observer(
@@ -147,7 +146,8 @@ class StudentTraining(ObserverTraining):
     recipe: StudentRecipe
 
     def _optimizer(self) -> torch.optim.Optimizer:
-        return Muon(self.weights.values(), self.recipe.lr, self.recipe.weight_decay)
+        lr, decay = self.recipe.lr, self.recipe.weight_decay
+        return Muon(self.weights.values(), lr, decay, bfloat16=self.precision == "bf16")
 
     def _objective(self) -> Objective:
         untaught = super()._objective()

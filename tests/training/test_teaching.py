@@ -68,12 +68,13 @@ def test_lessons_begin_after_their_share_of_a_run_however_short(teach, teacher, 
     assert not early.output.weight.allclose(untaught.output.weight, atol=1e-6)
 
 
+@pytest.mark.parametrize("bfloat16", [False, True])
 @pytest.mark.parametrize("shape", [(16, 8, 3, 3), (32, 2, 3, 3)])
-def test_muon_moves_a_kernel_as_pytorchs_moves_its_matrix(shape):
+def test_muon_moves_a_kernel_as_pytorchs_moves_its_matrix(shape, bfloat16):
     torch.manual_seed(0)
     start = torch.randn(shape)
     kernel, matrix = start.clone(memory_format=torch.channels_last), start.flatten(1).clone()
-    ours = Muon([kernel], 0.1, 0.2)
+    ours = Muon([kernel], 0.1, 0.2, bfloat16)
     theirs = torch.optim.Muon([matrix], 0.1, 0.2, 0.9, adjust_lr_fn="match_rms_adamw")
     for gradient in torch.randn(3, *shape):
         kernel.grad, matrix.grad = gradient.clone(), gradient.flatten(1)
