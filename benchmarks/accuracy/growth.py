@@ -16,7 +16,7 @@ from openood_diffnb.training.recipe import load_recipe
 from ..lab import Lab, experiment
 
 # Without the lead, the score shows the denoiser and not the classifier.
-SETTINGS = {"steps": 4, "repeats": 2, "guidance": 8, "lead_power": 0}
+SETTINGS = {"timestep": 300, "steps": 4, "repeats": 2, "guidance": 8, "lead_power": 0}
 
 
 def snapshot(training: DenoiserTraining, folder: Path) -> None:

@@ -18,7 +18,7 @@ postprocessor:
     components: 48
     bank_images: 50000
     # Drawing neighbours with a sampler
-    timestep: 300
+    timestep: auto
     steps: 4
     sampler: ddim
     spacing: uniform

@@ -64,14 +64,14 @@ class Neighbors(ImageStage):
             start = noise().unflatten(0, (len(pixels), -1))
             if options.antithetic:
                 start[:, 1::2] = -start[:, :-1:2]
-        schedule = denoiser.schedule
+        schedule, timestep = denoiser.schedule, int(options.timestep)
         predict = denoiser.predictor(
             labels[0].repeat_interleave(repeats) if labels else None,
             options.guidance if options.guided_share else 0,
-            options.timestep * (1 - options.guided_share),
+            timestep * (1 - options.guided_share),
         )
         predict = clipped(predict, schedule) if options.clip else predict
-        noisy = schedule.add_noise(x, start.reshape(x.shape), options.timestep)
-        times = schedule.grid(options.timestep, 0, options.steps, options.spacing)
+        noisy = schedule.add_noise(x, start.reshape(x.shape), timestep)
+        times = schedule.grid(timestep, 0, options.steps, options.spacing)
         denoised = run_sampler(options.sampler, predict, noisy, times, schedule, noise)
         return (denoised - x).reshape(len(pixels), -1)

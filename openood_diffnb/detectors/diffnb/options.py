@@ -20,13 +20,15 @@ _AUTO = {
     "lead_power": (0.5, 2),
 }
 LOOKUP_DEFAULTS, SAMPLING_DEFAULTS = ({k: v[side] for k, v in _AUTO.items()} for side in (0, 1))
+# A class can be restored from more noise than an image can without one.
+CONDITIONAL_TIMESTEP, UNCONDITIONAL_TIMESTEP = 500, 300
 
 
 class Sampling(Seeded):
     """How neighbours are drawn."""
 
     neighborhood: Literal["conditional", "knn", "random"]
-    timestep: int = Field(ge=1)
+    timestep: Annotated[int, Field(ge=1)] | Auto
     steps: int = Field(ge=1, le=1000)
     sampler: SamplerName
     spacing: Spacing

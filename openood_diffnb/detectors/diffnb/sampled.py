@@ -13,7 +13,14 @@ from ..with_denoiser import DiffusionDetector, choose_denoiser
 from . import formula
 from .lookup import LookupDiffNB
 from .neighbors import InvertedNoise, Neighbors
-from .options import LOOKUP_DEFAULTS, SAMPLING_DEFAULTS, DiffNBOptions, Sampling
+from .options import (
+    CONDITIONAL_TIMESTEP,
+    LOOKUP_DEFAULTS,
+    SAMPLING_DEFAULTS,
+    UNCONDITIONAL_TIMESTEP,
+    DiffNBOptions,
+    Sampling,
+)
 
 
 class DiffNB(DiffusionDetector[DiffNBOptions]):
@@ -30,6 +37,8 @@ class DiffNB(DiffusionDetector[DiffNBOptions]):
         cls, options: DiffNBOptions, context: Context, classifier: Classifier
     ) -> tuple[type[Detector[Any]], Any]:
         conditional = options.neighborhood == "conditional"
+        timestep = CONDITIONAL_TIMESTEP if conditional else UNCONDITIONAL_TIMESTEP
+        options = options.with_defaults({"timestep": timestep})
         if options.lookup and conditional and options.denoiser in ("auto", EXACT):
             return LookupDiffNB, options.with_defaults({"denoiser": EXACT, **LOOKUP_DEFAULTS})
         chosen = choose_denoiser(options, context, conditional, otherwise=EXACT)
@@ -56,7 +65,7 @@ class DiffNB(DiffusionDetector[DiffNBOptions]):
     def prepare(self) -> None:
         super().prepare()
         options, denoiser = self.options, self.denoiser
-        self.require_timestep(options.timestep)
+        self.require_timestep(int(options.timestep))
         if denoiser.label_count:
             with_no_class = options.guidance > 0 or not self.needs_classes
             denoiser.require_classes(self.classifier.classes, with_no_class)
