@@ -52,9 +52,8 @@ def test_accuracy_is_that_of_the_runs_and_reaches_the_manual(experiment, tmp_pat
 
 
 def test_each_ablation_changes_the_score_by_what_its_row_says(experiment):
-    rows = experiment(
-        "ablation", "--control-seconds=0.2", "--train-limit=40", "--set=probe_epochs=1"
-    )
+    rows = experiment("ablation", "--control=knn", "--train-limit=40", "--set=probe_epochs=1")
+    assert "knn" in rows
     assert len({tuple(row) for row in rows.values()}) > len(rows) / 2
     for _, near, change, *_ in rows.values():
         assert change == pytest.approx(near - rows["diffknn"][1], abs=0.016)
