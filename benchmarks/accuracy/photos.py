@@ -73,13 +73,13 @@ def main(lab: Lab, kinds: str, far: str, per_class: tuple[int, ...]) -> None:
     features, new = own[kinds][1], {count: list[pd.DataFrame]() for count in per_class}
     for chosen in combinations(np.unique(kind), NEW_CLASSES):
         is_known = np.isin(kind, chosen)
-        taught, asked = (np.flatnonzero(is_known)[start::2] for start in (0, 1))
+        taught, asked = (np.flatnonzero(is_known)[start::2].tolist() for start in (0, 1))
         labels = np.searchsorted(chosen, kind[taught]).tolist()
-        train = replace(sets[kinds].select(taught.tolist()), labels=labels)
+        train = replace(sets[kinds].select(taught), labels=labels)
         retrained, head = with_new_head(lab, features[taught].cpu(), labels)
         parts = {
             "": features[asked],
-            f"other {kinds}": features[np.flatnonzero(~is_known)],
+            f"other {kinds}": features[np.flatnonzero(~is_known).tolist()],
             far: own[far][1],
         }
         outputs = {f"new head: {name}": (head(x), x) for name, x in parts.items()}

@@ -1,6 +1,5 @@
 """From PyTorch to ONNX."""
 
-import io
 import logging
 import warnings
 from collections.abc import Sequence
@@ -16,25 +15,17 @@ from .portable import INPUT, OnnxClassifier
 
 
 def to_onnx(net: Any, example: Tensor, dynamic: bool = True, **options: Any) -> Any:
-    """The graph of a module, a TorchScript module or an exported program, as a `ModelProto`."""
-    import onnx
-
+    """The graph of a module or an exported program, as a `ModelProto`."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     options |= {"input_names": [INPUT], "verbose": False}
+    shapes = ({0: torch.export.Dim.DYNAMIC},) if dynamic else None
     try:
         with warnings.catch_warnings(action="ignore"):
-            if isinstance(net, torch.jit.ScriptModule):  # only the older exporter reads these
-                file: Any = io.BytesIO()
-                axes = {INPUT: {0: "batch"}}
-                torch.onnx.export(net, (example,), file, dynamo=False, dynamic_axes=axes, **options)
-                model = onnx.load_from_string(file.getvalue())
-            else:
-                shapes = ({0: torch.export.Dim.DYNAMIC},) if dynamic else None
-                program = torch.onnx.export(net, (example,), dynamic_shapes=shapes, **options)
-                assert program is not None
-                model = program.model_proto
+            program = torch.onnx.export(net, (example,), dynamic_shapes=shapes, **options)
     except Exception as error:  # tracing runs the user's code
         raise DiffNBError(f"the classifier cannot be exported to ONNX: {error}") from error
+    assert program is not None
+    model = program.model_proto
     for part in (model.graph, *model.graph.node, *model.graph.value_info):
         del part.metadata_props[:]  # stack traces, with the paths and lines of the user's code
         part.doc_string = ""

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from torch import Tensor, jit, nn
+from torch import Tensor, nn
 
 from ..core.errors import DiffNBError, suggestion
 
@@ -81,7 +81,7 @@ class Watched(nn.Module):
         held = (value for module in net.modules() for value in vars(module).values())
         tensors = chain(net.parameters(), net.buffers(), (v for v in held if isinstance(v, Tensor)))
         self.twin = copy.deepcopy(net, {id(tensor): tensor for tensor in tensors})
-        layers = {n: m for n, m in self.twin.named_modules() if not isinstance(m, jit.ScriptModule)}
+        layers = dict(self.twin.named_modules())
         if feature_layer and feature_layer not in layers:
             near = suggestion(feature_layer, [name for name in layers if name])
             raise DiffNBError(f"the classifier has no layer `{feature_layer}` {near}")

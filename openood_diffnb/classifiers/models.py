@@ -20,7 +20,6 @@ from ..data.cropping import Shape
 from ..data.preprocessing import Pipeline, Preprocessing
 from .base import Classifier
 from .exporting import to_onnx
-from .levels import first_tensor
 from .network import TorchClassifier
 from .portable import OnnxClassifier
 
@@ -45,12 +44,11 @@ class Model:
     @property
     def is_graph(self) -> bool:
         """Whether its layers are out of a hook's reach, so that it runs as ONNX."""
-        closed = torch.jit.ScriptModule | torch.fx.GraphModule
-        return not isinstance(self.net, nn.Module) or isinstance(self.net, closed)
+        return not isinstance(self.net, nn.Module) or isinstance(self.net, torch.fx.GraphModule)
 
     @cached_property
     def _graph(self) -> Any:
-        """The ONNX form of a model that states its input, which TorchScript does not."""
+        """The ONNX form of a model that states its input."""
         if not isinstance(self.net, nn.Module | torch.export.ExportedProgram):
             return self.net
         program: Any = self.net
@@ -64,7 +62,7 @@ class Model:
     @property
     def shape(self) -> Shape | None:
         """The height and width that a graph is fixed to."""
-        if not self.is_graph or isinstance(self.net, torch.jit.ScriptModule) or not self._graph:
+        if not self.is_graph or not self._graph:
             return None
         from .graphs import input_layout
 
@@ -81,18 +79,17 @@ class Model:
             preprocessing.crop.shape,
             pick_device(),
         )
-        scripted = isinstance(self.net, torch.jit.ScriptModule)
-        if not self.is_graph or not (scripted or self._graph):
+        if not self.is_graph or not self._graph:
             return TorchClassifier(
                 self.net.to(device), normalization, shape, batch_size, feature_layer
             )
         from .graphs import adapt_graph
 
         if feature_layer:
-            raise DiffNBError("--feature-layer needs a PyTorch module, not a script or a graph")
+            raise DiffNBError("--feature-layer needs a PyTorch module, not a graph")
         if self.shape not in (None, shape):
             raise DiffNBError(f"the classifier takes images of {self.shape}, not of {shape}")
-        graph = _script_to_onnx(self.net, shape) if scripted else self._graph
+        graph = self._graph
         found = OnnxClassifier(
             adapt_graph(graph, normalization, shape, False), shape, device, batch_size
         )
@@ -103,44 +100,24 @@ class Model:
         )
 
 
-class _LogitsOf(nn.Module):
-    def __init__(self, script: nn.Module) -> None:
-        super().__init__()
-        self.script = script
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return first_tensor(self.script(x))
-
-
-def _script_to_onnx(script: nn.Module, shape: Shape) -> Any:
-    """TorchScript does not say whether it takes three channels or one."""
-    weight, failures = next(script.parameters(), torch.empty(0)), []
-    for channels in (3, 1):
-        try:
-            output = script.eval()(example := weight.new_zeros(2, channels, *shape))
-        except (RuntimeError, torch.jit.Error) as error:
-            failures.append(str(error).strip().rpartition("\n")[2])
-            continue
-        plain = isinstance(output, torch.Tensor)
-        return to_onnx(script if plain else torch.jit.trace(_LogitsOf(script), example), example)
-    raise DiffNBError(f"the classifier does not map images of {shape} to logits: {failures[0]}")
-
-
 def read_program(path: Path) -> Any:
-    """An ONNX, TorchScript or `torch.export` file's model, or None for any other file."""
+    """An ONNX or `torch.export` file's model, or None for any other file."""
     members = []
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             members = archive.namelist()
     if any(re.search(r"/(custom|opaque)_obj_[^/]*$|/aotinductor/", name) for name in members):
         raise DiffNBError(f"{path} holds pickled objects or machine code, which are never run")
+    if any(name.endswith("/constants.pkl") for name in members):
+        raise DiffNBError(
+            f"{path} is TorchScript, which PyTorch has dropped; export the network with "
+            "torch.export or to ONNX"
+        )
     try:
         if path.suffix.lower() == ".onnx":
             import onnx
 
             return onnx.load(path)
-        if any(name.endswith("/constants.pkl") for name in members):
-            return torch.jit.load(path, map_location="cpu")
         if any(name.endswith("archive_format") for name in members) or path.suffix == ".pt2":
             with patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"), path.open("rb") as file:
                 return torch.export.load(file)

@@ -15,7 +15,7 @@ set_option = click.option(
 )
 CLASSIFIER_HELP = (
     "A checkpoint or a folder of seeds; timm:NAME, torchvision:NAME or a transformers name; "
-    "an ONNX, TorchScript or .pt2 file; or file.py:function."
+    "an ONNX or .pt2 file; or file.py:function."
 )
 classifier_option = click.option(
     "--classifier", required=True, metavar="SPEC", help=CLASSIFIER_HELP

@@ -33,7 +33,7 @@ class Schedule:
 
     def timestep(self, sigma: float | np.ndarray) -> np.ndarray:
         """The inverse of `sigma`."""
-        return np.interp(np.log(sigma), self._log_sigmas, self._timesteps)
+        return np.asarray(np.interp(np.log(sigma), self._log_sigmas, self._timesteps))
 
     def scales(self, t: Time, like: Tensor) -> tuple[Tensor, Tensor]:
         """sqrt(abar_t) and sqrt(1 - abar_t), shaped to multiply the batch `like`."""

@@ -36,8 +36,6 @@ def saved(path, write):
 X = torch.zeros(2, 3, 8, 8)
 FORMS = {
     "compiled": lambda net, _: torch.compile(nn.DataParallel(net), backend="eager"),
-    "scripted": lambda net, _: torch.jit.script(net),
-    "traced file": lambda net, path: saved(path / "a.pt", torch.jit.trace(net, X).save),
     "exported": lambda net, _: torch.export.export(net, (X,)).module(),
     "exported file": lambda net, path: saved(
         path / "a.pt2", lambda p: torch.export.save(torch.export.export(net, (X,)), p)
@@ -64,7 +62,9 @@ def test_every_form_gives_the_logits_behind_a_softmax_and_the_feature(
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("form", [lambda net: net, torch.jit.script])
+@pytest.mark.parametrize(
+    "form", [lambda net: net, lambda net: torch.export.export(net, (X[:, :1],))]
+)
 def test_one_channel_and_one_probability(form, random_pixels):
     net, grey = small(1, 1, nn.Sigmoid()), random_pixels(6)[:, :1]
     (logits,) = load_model(form(net)).classifier(HALF).outputs(grey.expand(-1, 3, -1, -1), "logits")
@@ -89,13 +89,17 @@ def test_a_head_that_is_not_linear(random_pixels):
     with pytest.raises(DiffNBError, match=r"no layer `bdy` .*`body`"):
         load_model(net).classifier(HALF, None, "bdy")
     with pytest.raises(DiffNBError, match=r"no `feature`.*msp, energy"):
-        load_model(torch.jit.trace(net, X, strict=False)).classifier(HALF).trial("feature")
+        load_model(torch.export.export(net, (X,))).classifier(HALF).trial("feature")
 
 
-def test_an_exported_file_with_pickled_objects_is_refused(tmp_path):
+@pytest.mark.parametrize(
+    ("member", "cause"),
+    [("data/constants/opaque_obj_0", "never run"), ("constants.pkl", "is TorchScript")],
+)
+def test_a_file_with_pickled_objects_is_refused(member, cause, tmp_path):
     with zipfile.ZipFile(tmp_path / "a.pt2", "w") as archive:
-        archive.writestr("a/data/constants/opaque_obj_0", b"")
-    with pytest.raises(DiffNBError, match="never run"):
+        archive.writestr(f"a/{member}", b"")
+    with pytest.raises(DiffNBError, match=cause):
         load_model(tmp_path / "a.pt2")
 
 
