@@ -123,7 +123,7 @@ def test_the_examples_run(page, workspace, diffnb, python, monkeypatch):
     if page in ("README.md", "denoisers.md", "deploy.md"):
         try:
             huggingface_hub.hf_hub_download(PUBLIC_CIFAR10, "config.json")
-        except (OSError, huggingface_hub.errors.HfHubHTTPError):
+        except OSError, huggingface_hub.errors.HfHubHTTPError:
             pytest.skip(f"{PUBLIC_CIFAR10} is out of reach")
 
     def run(line):

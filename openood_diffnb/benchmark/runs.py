@@ -214,7 +214,7 @@ class Run(Result):
         ]
         return {row: np.mean([seed[row] for seed in draws], 0) for row in draws[0]}
 
-    def same_images(self, other: "Run") -> bool:
+    def same_images(self, other: Run) -> bool:
         mine, theirs = self.seeds[0], other.seeds[0]
         return list(mine) == list(theirs) and all(
             np.array_equal(mine[name].image_name, theirs[name].image_name) for name in mine

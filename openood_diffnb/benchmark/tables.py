@@ -43,5 +43,7 @@ def summary_table(tables: Sequence[pd.DataFrame], one_measurement: bool = False)
     text = tables[0].map("{:.2f}".format)
     for column in COLUMNS[-1:] if one_measurement else COLUMNS if len(tables) > 1 else ():
         values = np.stack([table[column] for table in tables])
-        text[column] = list(map("{:.2f} ± {:.2f}".format, values.mean(0), values.std(0)))
+        text[column] = list(
+            map("{:.2f} ± {:.2f}".format, values.mean(0), values.std(0), strict=True)
+        )
     return text.where(tables[0].notna(), "")

@@ -27,7 +27,7 @@ def two_classes(logit: Tensor) -> Tensor:
 
 class MissingOutput(DiffNBError):
     @classmethod
-    def of(cls, name: str, found: Sequence[str]) -> "MissingOutput":
+    def of(cls, name: str, found: Sequence[str]) -> MissingOutput:
         advice = (
             "; name the layer before its head with --feature-layer, or use a postprocessor that "
             "needs only the logits: msp, energy, or diffnb with space=logits"

@@ -92,7 +92,7 @@ def own_transform(net: nn.Module) -> Callable[[Image.Image], Any] | None:
             processor = _library("transformers").AutoImageProcessor.from_pretrained(
                 name, trust_remote_code=False
             )
-        except (OSError, ValueError):  # it was saved without one
+        except OSError, ValueError:  # it was saved without one
             return None
         return partial(_processed, processor)
     return None

@@ -39,7 +39,7 @@ class Taps:
     content: dict[int, int]  # with the side of each one's grid
 
     @classmethod
-    def among(cls, shapes: Sequence[tuple[int, ...]]) -> "Taps":
+    def among(cls, shapes: Sequence[tuple[int, ...]]) -> Taps:
         """From the shapes of all the convolutions' inputs. The first is the image."""
         maps = [number for number, shape in enumerate(shapes) if number and min(shape[1:]) > 1]
         early = _spread(maps[: max(1, round(TEXTURE_DEPTH * len(maps)))], TEXTURE_TAPS)

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +13,6 @@ from torch.utils._pytree import tree_leaves
 from .errors import DiffNBError
 from .processes import log
 
-T = TypeVar("T")
 TRIAL_IMAGES = 4
 USABLE_SHARE = 0.5  # of the free memory; the rest is for workspaces and fragmentation
 ASSUMED_FREE_BYTES = 7 << 30
@@ -67,7 +66,7 @@ class Batching:
         room = USABLE_SHARE * free_bytes(self._device) * TRIAL_IMAGES / max(peak.bytes, 1)
         self.size, self._measured = max(1, min(self.size, int(room))), True
 
-    def retrying(self, attempt: Callable[[int], T], count: int) -> T:
+    def retrying[T](self, attempt: Callable[[int], T], count: int) -> T:
         """Call `attempt` with ever smaller sizes, until its `count` images fit."""
         while True:
             size = min(self.size, count)

@@ -36,7 +36,7 @@ class Cache:
         self._unpruned_bytes, self._warned = limit, False
 
     @classmethod
-    def default(cls) -> "Cache":
+    def default(cls) -> Cache:
         """The user's cache, as $DIFFNB_CACHE and $DIFFNB_CACHE_GB set it."""
         root = os.environ.get("DIFFNB_CACHE") or platformdirs.user_cache_path("openood-diffnb")
         size = os.environ.get("DIFFNB_CACHE_GB") or str(DEFAULT_GIGABYTES)

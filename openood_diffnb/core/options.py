@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar, get_args
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
@@ -28,8 +28,7 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
-_Item = TypeVar("_Item")
-Listed = Annotated[list[_Item], BeforeValidator(_as_list)]
+type Listed[Item] = Annotated[list[Item], BeforeValidator(_as_list)]
 
 
 class Options(BaseModel):
@@ -73,7 +72,7 @@ class Options(BaseModel):
         return section.model_fields
 
     @classmethod
-    def part_of(cls, whole: "Options") -> Self:
+    def part_of(cls, whole: Options) -> Self:
         """This class's options, out of those of a class that extends it."""
         return cls.model_validate(whole.model_dump(include=set(cls.model_fields)))
 

@@ -4,10 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
-T = TypeVar("T")
-Item = TypeVar("Item")
 MAX_READERS = 16
 
 
@@ -17,7 +14,7 @@ def reader_count() -> int:
     return max(1, min(MAX_READERS, (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))))
 
 
-def ahead(read: Callable[[Item], T], items: Sequence[Item]) -> Iterator[T]:
+def ahead[Item, T](read: Callable[[Item], T], items: Sequence[Item]) -> Iterator[T]:
     """`map(read, items)`, with a thread for each of the next few items.
 
     Pillow decodes and resizes without the interpreter's lock. Unlike worker processes, threads need

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,8 +15,6 @@ from tqdm import tqdm
 from .errors import DiffNBError
 from .prefetch import ahead
 
-T = TypeVar("T")
-Loaded = TypeVar("Loaded")
 log = logging.getLogger("openood_diffnb")
 
 
@@ -60,7 +58,7 @@ def tell(message: str, *values: object) -> None:
         log.info(message, *values)
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every process's value, in rank order."""
     if world_size() == 1:
         return [value]
@@ -73,7 +71,7 @@ def everywhere(condition: bool) -> bool:
     return all(gather(condition))
 
 
-def on_main(compute: Callable[[], T]) -> T:
+def on_main[T](compute: Callable[[], T]) -> T:
     """Compute in the first process only, and give all the result, or its `DiffNBError`."""
     if world_size() == 1:
         return compute()
@@ -96,7 +94,7 @@ def progress(description: str, total: int, unit: str = "img", **extra: Any) -> t
     return tqdm(desc=description, total=total, unit=unit, **extra)
 
 
-def shared_map(
+def shared_map[Loaded, T](
     load: Callable[[range], Loaded],
     work: Callable[[Loaded, range], T],
     count: int,

@@ -59,7 +59,7 @@ class Crop:
     round_down: bool = False
 
     @classmethod
-    def filling(cls, size: Size) -> "Crop":
+    def filling(cls, size: Size) -> Crop:
         """A square is cut from the centre, and any other shape is stretched to."""
         height, width = as_shape(size)
         return cls(height, height) if height == width else cls(size, size)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ from .decoding import ImageLike, to_rgb
 OOD = -1  # the label of an image that is known to be out of distribution
 CHUNK_IMAGES, CHUNK_PIXELS = 256, 2**22
 REMEMBERED_BYTES = 1 << 28
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class ImageSet:
     memory: Memory | None = None
 
     @classmethod
-    def from_pixels(cls, pixels: Tensor, labels: Iterable[int] | None = None) -> "ImageSet":
+    def from_pixels(cls, pixels: Tensor, labels: Iterable[int] | None = None) -> ImageSet:
         numbers = None if labels is None else [int(label) for label in labels]
         names = [f"image {row}" for row in range(len(pixels))]
         return cls(
@@ -91,7 +90,7 @@ class ImageSet:
             self.memory.pixels[self.names[row]] = pixels
         return pixels
 
-    def scan(
+    def scan[T](
         self,
         work: Callable[[Tensor, range], T],
         description: str,
@@ -150,7 +149,7 @@ class ImageSet:
     def chunk(self) -> int:
         return max(1, min(CHUNK_IMAGES, 3 * CHUNK_PIXELS // self.image_bytes))
 
-    def remembering(self) -> "ImageSet":
+    def remembering(self) -> ImageSet:
         """For several passes: this copy and its selections share a `Memory`."""
         return self if self.memory else replace(self, memory=Memory())
 
@@ -160,14 +159,14 @@ class ImageSet:
         fits = len(self) * self.image_bytes <= REMEMBERED_BYTES
         return self.memory is not None and (fits or set(self.names) <= self.memory.digests.keys())
 
-    def select(self, rows: Iterable[int]) -> "ImageSet":
+    def select(self, rows: Iterable[int]) -> ImageSet:
         kept = list(rows)
         columns = ("sources", "names", "labels", "lines")
         filled = {name: values for name in columns if (values := getattr(self, name))}
         chosen: dict[str, Any] = {k: [values[i] for i in kept] for k, values in filled.items()}
         return replace(self, **chosen)
 
-    def cropped(self, crop: Transform) -> "ImageSet":
+    def cropped(self, crop: Transform) -> ImageSet:
         return replace(self, transform=crop, memory=None)
 
     def spread_rows(self, limit: int) -> list[int]:
@@ -176,7 +175,7 @@ class ImageSet:
         count = min(limit, len(self))
         return by_class[np.arange(count) * len(self) // count].tolist()
 
-    def sample(self, limit: int) -> "ImageSet":
+    def sample(self, limit: int) -> ImageSet:
         """At most `limit` images, sorted by class. Large classes give way to rare ones."""
         labels = np.array(self.labels or np.zeros(len(self), int))
         groups = np.split(labels.argsort(kind="stable"), np.bincount(labels).cumsum()[:-1])
@@ -187,7 +186,7 @@ class ImageSet:
             limit -= count
         return self.select(np.concatenate(groups).tolist())
 
-    def spread(self, limit: int) -> "ImageSet":
+    def spread(self, limit: int) -> ImageSet:
         return self if len(self) <= limit else self.select(self.spread_rows(limit))
 
     def digests(self) -> list[bytes]:

@@ -44,7 +44,7 @@ def parse_normalization(given: NormalizationLike) -> Normalization:
     try:
         parts = re.findall(r"[^\s,;/:()\[\]]+", given) if isinstance(given, str) else given
         numbers = np.asarray(parts, float).ravel().tolist()
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         numbers = []
     if len(numbers) == 2:
         numbers = [numbers[0]] * 3 + [numbers[1]] * 3

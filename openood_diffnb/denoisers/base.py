@@ -43,7 +43,7 @@ class Denoiser(Network):
         """Write its weights into an empty folder. Returns what the manifest must say of them."""
         raise DiffNBError(f"the denoiser {self.source} has no weights to save")
 
-    def backbone(self) -> "UNetDenoiser":
+    def backbone(self) -> UNetDenoiser:
         """The network whose activations stand for it."""
         raise DiffNBError(f"this needs a network's activations, and `{self.source}` has none")
 

@@ -54,7 +54,7 @@ class GuidedPair(Denoiser):
         self.guide.prepare(execution)
         return self
 
-    def backbone(self) -> "UNetDenoiser":
+    def backbone(self) -> UNetDenoiser:
         return self.base.backbone()
 
     def save(self, folder: Path) -> dict[str, Any]:

@@ -102,11 +102,11 @@ class FittedDetector(folder.Contents):
         )
         return [self._verdict(*row, rate) for row in rows]
 
-    def calibrate(self, images: Images) -> "FittedDetector":
+    def calibrate(self, images: Images) -> FittedDetector:
         """A copy whose verdicts rest on these in-distribution images. Nothing is fitted again."""
         return self.calibrated_on(as_image_set(images, self.crop), None)
 
-    def calibrated_on(self, held: ImageSet, cache: Cache | None) -> "FittedDetector":
+    def calibrated_on(self, held: ImageSet, cache: Cache | None) -> FittedDetector:
         if not len(held):
             raise DiffNBError("there are no calibration images")
         conf = Scorer(self.detector, cache).score(held := held.remembering(), "Calibrating").conf

@@ -28,7 +28,7 @@ class Shown:
     belief: float
 
     @classmethod
-    def of(cls, path: str, pixels: Tensor, classifier: Classifier) -> "Shown":
+    def of(cls, path: str, pixels: Tensor, classifier: Classifier) -> Shown:
         pred, belief = classifier.predict(pixels[None])
         return cls(path, pixels, int(pred), float(belief))
 
@@ -44,7 +44,7 @@ class References:
     gallery: Tensors = field(default_factory=dict)
 
     @classmethod
-    def of(cls, images: ImageSet, classifier: Classifier, thumbnails: bool) -> "References":
+    def of(cls, images: ImageSet, classifier: Classifier, thumbnails: bool) -> References:
         paths = [
             str(Path(source).absolute()) if isinstance(source, str | os.PathLike) else None
             for source in images.sources

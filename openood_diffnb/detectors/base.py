@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -20,8 +20,6 @@ from ..denoisers.loading import read_denoiser
 from ..networks import Network
 
 CHUNK_PASSES = 4
-OptionsT = TypeVar("OptionsT", bound=Options)
-NetworkT = TypeVar("NetworkT", bound=Network)
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Context:
     execution: Execution = field(default_factory=Execution)
     loaded: dict[tuple[object, ...], Any] = field(default_factory=dict)
 
-    def network(self, read: Callable[[str], NetworkT], source: str) -> NetworkT:
+    def network[NetworkT: Network](self, read: Callable[[str], NetworkT], source: str) -> NetworkT:
         if (key := (read, source, self.execution)) not in self.loaded:
             self.loaded[key] = read(source).prepare(self.execution)
         return self.loaded[key]
@@ -42,7 +40,7 @@ class Context:
         return self.network(read_denoiser, source)
 
 
-class Detector(Versioned, ABC, Generic[OptionsT]):
+class Detector[OptionsT: Options](Versioned, ABC):
     """Maps uint8 images to the classifier's `pred` and a `conf`, higher for in-distribution.
 
     It is its options, its fitted `state` and a formula. Nothing changes it once it is built.
@@ -65,7 +63,7 @@ class Detector(Versioned, ABC, Generic[OptionsT]):
     @classmethod
     def variant(
         cls, options: Any, context: Context, classifier: Classifier
-    ) -> tuple[type["Detector[Any]"], Any]:
+    ) -> tuple[type[Detector[Any]], Any]:
         """The class that computes the method with these options, and what their `auto`s mean."""
         return cls, options
 

@@ -77,7 +77,7 @@ class Setup:
         return self.label or self.name
 
     @classmethod
-    def named(cls, name: str) -> "Setup":
+    def named(cls, name: str) -> Setup:
         if reference := split_reference(name):
             location, short = reference
             place = Path(location).expanduser().resolve() if location.endswith(".py") else location
@@ -94,7 +94,7 @@ class Setup:
         return base.configured(given, path)
 
     @classmethod
-    def _of_class(cls, name: str, method: str, found: Any) -> "Setup":
+    def _of_class(cls, name: str, method: str, found: Any) -> Setup:
         if not (inspect.isclass(found) and issubclass(found, Detector)) or inspect.isabstract(
             found
         ):
@@ -112,7 +112,7 @@ class Setup:
         own = self.detector_type.options_type.model_fields if self.detector_type else {}
         return list({**own, **self.args})
 
-    def configured(self, given: Mapping[str, Any], origin: object) -> "Setup":
+    def configured(self, given: Mapping[str, Any], origin: object) -> Setup:
         """Apply a config's `postprocessor:` section.
 
         Its sweep replaces the default one. Without one, the options that it sets are not searched.
@@ -139,7 +139,7 @@ class Setup:
             self, args=self.args | args, sweep=sweep, search=search, files=files, own_sweep=own
         )
 
-    def assigned(self, values: Mapping[str, Any]) -> "Setup":
+    def assigned(self, values: Mapping[str, Any]) -> Setup:
         """Apply `--set`: fix these options and keep them out of the search."""
         args = dict(values)
         given = {"name": self.method, "APS_mode": args.pop("APS_mode", None)}
@@ -159,7 +159,7 @@ class Setup:
     def searches(self) -> bool:
         return self.search and bool(self.sweep)
 
-    def at(self, point: Mapping[str, Any]) -> "Setup":
+    def at(self, point: Mapping[str, Any]) -> Setup:
         """One point of the search, with nothing left to search."""
         return replace(self, args=self.args | dict(point), search=False)
 

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,10 +16,10 @@ from ..data.images import ImageSet, require_finite
 from .base import Detector
 from .stages import reusing
 
-DetectorT = TypeVar("DetectorT", bound=Detector[Any])
 
-
-def fit(detector: DetectorT, train: ImageSet | None, cache: Cache | None = None) -> DetectorT:
+def fit[DetectorT: Detector[Any]](
+    detector: DetectorT, train: ImageSet | None, cache: Cache | None = None
+) -> DetectorT:
     """A fitted copy. Every process must call it, and all get the first one's state."""
     working = reusing(detector, cache)
     with torch.no_grad():

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cache as memoized
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -17,8 +17,6 @@ from ..core.files import Tensors
 from ..core.hashing import digest, image_digests
 from ..core.options import Options
 from ..data.images import ImageSet
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +77,9 @@ class SetStage(Stage, ABC):
         return self.cache.tensors(type(self).__name__, digest(self.fingerprint, *contents), compute)
 
 
-def reusing(holder: T, cache: Cache | None, wanted: Callable[[Stage], bool] = lambda _: True) -> T:
+def reusing[T](
+    holder: T, cache: Cache | None, wanted: Callable[[Stage], bool] = lambda _: True
+) -> T:
     """A copy of a detector or a stage in which the `wanted` stages, at any depth, use `cache`."""
     twin = copy.copy(holder)
     for name, part in vars(holder).items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import torch
 from pydantic import Field
@@ -38,9 +38,6 @@ class BankOptions(DenoiserOptions):
     bank_images: int = Field(ge=1, le=1_000_000)
 
 
-OptionsT = TypeVar("OptionsT", bound=DenoiserOptions)
-
-
 def ask_for_denoiser(reason: str, context: Context, conditional: bool) -> NoReturn:
     ready = " or ".join(f"denoiser={name}" for name in offered_for(context.data_name, conditional))
     raise DiffNBError(
@@ -50,7 +47,7 @@ def ask_for_denoiser(reason: str, context: Context, conditional: bool) -> NoRetu
     )
 
 
-def choose_denoiser(
+def choose_denoiser[OptionsT: DenoiserOptions](
     options: OptionsT, context: Context, conditional: bool, otherwise: str | None = None
 ) -> OptionsT:
     """Say what `denoiser=auto` means: the data set's default, or else `otherwise`."""
@@ -91,7 +88,7 @@ class ClassOrder(SetStage):
         return {"misplaced": torch.tensor(list(found.items()))}
 
 
-class DiffusionDetector(Detector[OptionsT]):
+class DiffusionDetector[OptionsT: DenoiserOptions](Detector[OptionsT]):
     """A detector with a network, or with the exact denoiser of the images in its state."""
 
     denoiser: Denoiser

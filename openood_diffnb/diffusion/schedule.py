@@ -24,7 +24,7 @@ class Schedule:
         self.last = len(abar) - 1
 
     @classmethod
-    def linear(cls) -> "Schedule":
+    def linear(cls) -> Schedule:
         """T = 1000, with beta linear from 1e-4 to 0.02."""
         return cls((1 - torch.linspace(1e-4, 0.02, 1000, dtype=torch.float64)).cumprod(0))
 

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import multiprocessing
 import os
 import sys
 from collections.abc import Iterator
@@ -68,6 +69,9 @@ class _Absent(ModuleType):
 def import_host(root: Path | None = None) -> Path:
     """Import OpenOOD's pipelines and evaluation API, and return the checkout's folder."""
     root = find_host(root)
+    # Its loaders' workers must inherit this import: a new interpreter cannot repeat it.
+    if multiprocessing.get_start_method() == "forkserver":
+        multiprocessing.set_start_method("fork", force=True)
     if "openood.evaluation_api" in sys.modules and "openood.pipelines" in sys.modules:
         return root
     if str(root) not in sys.path:

@@ -4,15 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import TypeVar
 
 from ..benchmark.results import Result
 
-ResultT = TypeVar("ResultT", bound=Result)
 LOWER_IS_BETTER = {"FPR@95"}
 
 
-def by_benchmark(results: Sequence[ResultT]) -> dict[str, list[ResultT]]:
+def by_benchmark[ResultT: Result](results: Sequence[ResultT]) -> dict[str, list[ResultT]]:
     captions = dict.fromkeys(result.benchmark for result in results)
     return {caption: [x for x in results if x.benchmark == caption] for caption in captions}
 
@@ -42,7 +40,7 @@ class Comparison:
     results: dict[str, list[Result]]  # one row for each name
 
     @classmethod
-    def of(cls, results: Sequence[Result], metrics: Sequence[str], per_set: bool) -> "Comparison":
+    def of(cls, results: Sequence[Result], metrics: Sequence[str], per_set: bool) -> Comparison:
         """Each benchmark among the results gets columns of its own."""
         benchmarks, columns, captions = by_benchmark(results), [], []
         boards = Counter(alike[0].board for alike in benchmarks.values())

@@ -9,7 +9,7 @@ from datetime import timedelta
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -30,11 +30,9 @@ from .recipe import Optimisation
 
 TIMED_STEPS = 3  # after the first, which may compile
 CPU_MICRO_BATCH_FACTOR = 4  # gradients accumulate over pieces of this many `max_batch`es
-NetworkT = TypeVar("NetworkT", bound=Network)
-RecipeT = TypeVar("RecipeT", bound=Optimisation)
 
 
-class Training(ABC, Generic[NetworkT, RecipeT]):
+class Training[NetworkT: Network, RecipeT: Optimisation](ABC):
     """Minimises an objective, saving the EMA weights to `out`.
 
     All randomness comes from the seed and the step, so a run that resumes from the saved state
@@ -105,7 +103,7 @@ class Training(ABC, Generic[NetworkT, RecipeT]):
     def _write(self, scratch: Path) -> None:
         self.network.write(scratch)
 
-    def _illustrate(self, scratch: Path) -> None:
+    def _illustrate(self, scratch: Path) -> None:  # noqa: B027
         """Add what shows how well the network does."""
 
     def _claimed(self) -> AbstractContextManager[Destination | None]:

@@ -5,6 +5,7 @@ import shutil
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from openood_diffnb import DiffNBError
 from openood_diffnb.classifiers.loading import load_model
 from openood_diffnb.core.files import checksums, read_tensors, write_text
 from openood_diffnb.deploy.conformal import p_value
+from openood_diffnb.detectors.nearest import Bank
 from openood_diffnb.detectors.registry import Setup
 
 MODEL = """
@@ -153,8 +155,12 @@ def test_fit_refuses_what_would_mislead(folders, checkpoint, conditional, saved,
     (shuffled / "digit 0").rename(shuffled / "zero")
     with pytest.raises(DiffNBError, match="numbered differently"):
         fit(shuffled, "diffnb", denoiser=conditional)
-    with pytest.raises(DiffNBError, match="useless"):
-        fit(name="knn", K=100)
+    distance = Bank.kth_distance  # inverted, as it can be with a K near the size of a class
+    with (
+        patch.object(Bank, "kth_distance", lambda *given: -distance(*given)),
+        pytest.raises(DiffNBError, match="useless"),
+    ):
+        fit(name="knn")
 
 
 def test_fit_does_not_decode_a_file_for_every_pass(folders, checkpoint, monkeypatch):

@@ -248,3 +248,16 @@ def test_every_data_config_of_openoods_reads(host):
                 )
                 assert bool(benchmark.shifted) == path.stem.endswith("fsood")
                 assert len(benchmark.normalization.mean) == 3
+
+
+def test_a_script_without_a_main_guard_can_have_loader_workers(host, python, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import openood_diffnb\n"
+        "openood_diffnb.register()\n"
+        "from openood.evaluation_api import Evaluator\n"
+        "from openood.networks import ResNet18_32x32 as Net\n"
+        "net = Net(num_classes=10)\n"
+        "Evaluator(net, 'cifar10', postprocessor_name='msp', num_workers=1).eval_acc()\n"
+        "print('finished')"
+    )
+    assert python(script).count("finished") == 1
