@@ -157,10 +157,13 @@ def test_stray_predictions_of_a_wider_classifier_are_not_classes(labelled):
     assert classes_in_use(F.one_hot(pred, 1000).float(), labels).tolist() == [3, 4, 7]
 
 
-def test_cifar10s_default_student_is_small_finished_and_has_seen_nothing_else():
-    classifier = TorchClassifier(ResNet18(10, 4), KNOWN["half"], 32)
-    student = Setup.named("diffknn").build(classifier, Context(data_name="cifar10")).student
-    assert student.layout.taught and not student.card.unfinished
-    assert student.card.seen == ["cifar10"] and not student.card.outlier_data
+@pytest.mark.parametrize(("classes", "taught"), [(10, True), (100, False)])
+def test_a_default_student_is_small_finished_and_has_seen_nothing_else(classes, taught):
+    classifier, name = TorchClassifier(ResNet18(classes, 4), KNOWN["half"], 32), f"cifar{classes}"
+    detector = Setup.named("diffknn").build(classifier, Context(data_name=name))
+    student = detector.student
+    assert ("no diffusion model" not in detector.declarations()["extra_model"]) == taught
+    assert student.card.seen == [name]
+    assert not student.card.outlier_data and not student.card.unfinished
     files = {x.name: x.stat().st_size for x in observer_folder(student.source).iterdir()}
-    assert "TEACHER_LICENSE" in files and sum(files.values()) < 8e6
+    assert ("TEACHER_LICENSE" in files) == taught and sum(files.values()) < 8e6
