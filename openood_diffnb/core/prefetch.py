@@ -10,7 +10,7 @@ MAX_READERS = 16
 
 def reader_count() -> int:
     """This process's share of the cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = os.process_cpu_count()
     return max(1, min(MAX_READERS, (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))))
 
 
