@@ -41,6 +41,14 @@ class Card(Options):
             return None
         return f"step {reached} of {recipe['steps']}"
 
+    def descended_from(self, parent: Card) -> Self:
+        """A network has seen what its parent has, and its card tells how that was trained."""
+        return self.replace(
+            seen=sorted({*self.seen, *parent.seen}),
+            outlier_data=self.outlier_data or parent.outlier_data,
+            training=self.training | {"parent": parent.training},
+        )
+
 
 class NetworkManifest(Options):
     """The JSON file that describes a network's folder. `format` defaults to the newest."""

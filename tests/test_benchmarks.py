@@ -72,6 +72,12 @@ def test_growth_follows_a_falling_loss(experiment):
     assert losses == sorted(set(losses), reverse=True)
 
 
+def test_growth_counts_on_from_the_denoiser_that_it_continues(experiment, trained):
+    start = ["--set=steps=2", f"--set=pretrained={trained}", "--snapshots=1"]
+    rows = experiment("growth", *TINY_RECIPE, *start)
+    assert list(rows) == [str(700 * 32), str(700 * 32 + 2 * 8), "msp"]
+
+
 @pytest.fixture
 def directly(build, benchmark, trained):
     """A detector's AUROC on the experiments' near-OOD images, or on two other sets."""

@@ -1,6 +1,8 @@
 import shutil
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -24,6 +26,14 @@ def snapshot(training: DenoiserTraining, folder: Path) -> None:
         shutil.copytree(training.out, scratch, ignore=shutil.ignore_patterns(STATE_FILE, ".*"))
 
 
+def examples_seen(training: Mapping[str, Any]) -> int:
+    """By a network and its ancestors, from the `training` of its card."""
+    if not training:
+        return 0
+    own: int = training["steps"] * training["recipe"]["batch_size"]
+    return own + examples_seen(training.get("parent", {}))
+
+
 @experiment(limit=1000)
 @click.option("--config", "configs", multiple=True, help="The recipe's files or names.")
 @click.option("--snapshots", type=click.IntRange(1), default=4, show_default=True)
@@ -34,7 +44,8 @@ def main(
 ) -> None:
     """Train a conditional denoiser, and follow `diffnb`'s validation AUROC as the steps double.
 
-    `--set` changes the recipe. The denoiser and its snapshots are kept under --out.
+    `--set` changes the recipe. The denoiser and its snapshots are kept under --out. A run that
+    continues a conditional denoiser (`pretrained`) measures that first.
     """
     recipe, benchmark = load_recipe(configs, lab.assignments), lab.benchmark
     lab.assignments = {"precision": precision}
@@ -44,7 +55,17 @@ def main(
         denoiser, recipe, benchmark.train, benchmark.val, lab.out / "denoiser"
     )
     prefixes = {"alone": ""} | ({"as a guide": f"{base}+"} if base else {})
-    sets, results = lab.validation_sets, []
+    sets = lab.validation_sets
+
+    def row(source: object, facts: Mapping[str, Any], loss: str = "") -> list[object]:
+        detectors = (
+            lab.detector("diffnb", denoiser=f"{x}{source}", **SETTINGS) for x in prefixes.values()
+        )
+        return [examples_seen(facts), loss, *(lab.auroc(d, sets) for d in detectors)]
+
+    # The validation loss follows the seed's noise, so that of another run is not comparable.
+    parent = denoiser.card.training.get("parent")
+    results = [row(recipe.pretrained, parent)] if parent and parent["recipe"]["conditional"] else []
     for steps in sorted({max(1, recipe.steps >> halvings) for halvings in range(snapshots)}):
         folder = lab.out / "snapshots" / f"step{steps:08d}"
         if not on_main(folder.exists):
@@ -52,13 +73,8 @@ def main(
             if training.step < steps:
                 raise click.ClickException("out of time; the same command continues")
             on_main(partial(snapshot, training, folder))
-        loss = Manifest.read(folder).card.training["validation_loss"]
-        detectors = (
-            lab.detector("diffnb", denoiser=f"{x}{folder}", **SETTINGS) for x in prefixes.values()
-        )
-        results.append(
-            [steps * recipe.batch_size, f"{loss:.4f}", *(lab.auroc(d, sets) for d in detectors)]
-        )
+        facts = Manifest.read(folder).card.training
+        results.append(row(folder, facts, f"{facts['validation_loss']:.4f}"))
     msp = lab.auroc(lab.detector("msp"), sets)
     figure, axes = panels(1, 1, 5)
     examples, _, *curves = zip(*results, strict=True)

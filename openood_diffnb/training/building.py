@@ -48,7 +48,7 @@ def build_denoiser(
             f"{base.source} takes {base.shape[1]}-pixel images, not {size}; "
             f"--set image_size={base.shape[1]} resizes them"
         )
-    card = card.replace(patch=base.card.patch, seen=sorted({*seen, *base.card.seen}))
+    card = card.descended_from(base.card).replace(patch=base.card.patch)
     if recipe.addon != "none":
         return attach(recipe.addon, recipe.addon_size, base.unet, base.scheduler, card, SOURCE)
     if classes and not labelled:

@@ -92,19 +92,10 @@ def build_observer(
             raise DiffNBError(f"{recipe.teacher} is not a teacher of {classes} classes")
         if teacher.card.unfinished:
             raise DiffNBError(f"the teacher {recipe.teacher} is at {teacher.card.unfinished}")
-        card, size = _descended(card, teacher.card), recipe.image_size or teacher.layout.size
+        card, size = card.descended_from(teacher.card), recipe.image_size or teacher.layout.size
     widths, blocks = recipe.widths, recipe.blocks
     layout = Layout(kind="student", size=size, widths=widths, blocks=blocks, taught=taught)
     return Student(layout, card, SOURCE)
-
-
-def _descended(card: Card, parent: Card) -> Card:
-    """A network has seen what its parent has, and its card tells how that was trained."""
-    return card.replace(
-        seen=sorted({*card.seen, *parent.seen}),
-        outlier_data=parent.outlier_data,
-        training=card.training | {"parent": parent.training},
-    )
 
 
 def _new_teacher(recipe: TeacherRecipe, card: Card) -> Teacher:
@@ -120,7 +111,7 @@ def _new_teacher(recipe: TeacherRecipe, card: Card) -> Teacher:
     if recipe.timestep > backbone.schedule.last:
         raise DiffNBError(f"timestep is past the denoiser's last, {backbone.schedule.last}")
     layout = Layout(kind="teacher", size=height, timestep=recipe.timestep)
-    teacher = Teacher(backbone, layout, _descended(card, backbone.card), SOURCE)
+    teacher = Teacher(backbone, layout, card.descended_from(backbone.card), SOURCE)
     teacher.freeze(min(recipe.frozen_levels, len(backbone.unet.down_blocks) - 1))
     return teacher
 

@@ -57,6 +57,13 @@ def test_conditioning_starts_at_the_pretrained_model(unconditional, addon):
     torch.testing.assert_close(fresh(X, 100, LABELS), load_denoiser(unconditional)(X, 100))
 
 
+def test_a_fine_tuned_denoiser_keeps_its_parents_recipe_and_outlier_data(train_tiny, tmp_path):
+    parent = train_tiny(tmp_path, steps=1, one_class=2)
+    card = build_denoiser(load_recipe(["small"], {"pretrained": str(parent.out)}), 2, 8).card
+    assert card.outlier_data
+    assert card.training["parent"]["recipe"]["one_class"] == 2
+
+
 @pytest.mark.parametrize("addon", ["head", "lowrank"])
 def test_an_addon_stores_only_its_own_weights(train_tiny, unconditional, tmp_path, addon):
     run = train_tiny(
