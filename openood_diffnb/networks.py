@@ -1,6 +1,7 @@
 """What the trained networks that detectors use have in common: denoisers and students."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -40,6 +41,14 @@ class Card(Options):
         if reached is None or reached >= recipe.get("steps", 0):
             return None
         return f"step {reached} of {recipe['steps']}"
+
+    @property
+    def recipes(self) -> Iterator[dict[str, Any]]:
+        """Its own, and then those of its ancestors."""
+        training = self.training
+        while training:
+            yield training.get("recipe", {})
+            training = training.get("parent", {})
 
     def descended_from(self, parent: Card) -> Self:
         """A network has seen what its parent has, and its card tells how that was trained."""

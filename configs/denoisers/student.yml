@@ -3,6 +3,7 @@ trainer:
   name: student
   trainer_args:
     teacher: required        # a folder from teacher.yml, or none to learn from the labels alone
+    pretrained: none         # or a student to train on, in its own size and shape, with no teacher
     image_size: 0            # 0: the teacher's, else the data set's up to 64, else 32
     widths: [32, 64, 160, 320]
     blocks: [0, 1, 2, 1]     # residual blocks at each width

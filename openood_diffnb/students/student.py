@@ -47,7 +47,9 @@ class Student(Observer):
 
     @property
     def description(self) -> str:
-        origin = "taught by a diffusion model" if self.layout.taught else "no diffusion model"
+        # Only a teacher's recipe has a timestep.
+        taught = any("timestep" in recipe for recipe in self.card.recipes)
+        origin = "taught by a diffusion model" if taught else "no diffusion model"
         return f"student {self.name_and_size}, {origin}"
 
     def forward(self, x: Tensor) -> Reading:

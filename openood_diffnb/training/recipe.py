@@ -101,6 +101,7 @@ class StudentRecipe(ObserverRecipe):
     """`configs/denoisers/student.yml` explains each setting."""
 
     teacher: str = Field(min_length=1)
+    pretrained: str = Field(min_length=1)
     image_size: int = Field(ge=0, le=1024)
     widths: Listed[Annotated[int, Field(ge=8, le=4096)]] = Field(min_length=2, max_length=8)
     blocks: Listed[Annotated[int, Field(ge=0, le=64)]]

@@ -80,6 +80,8 @@ def build_observer(
     if isinstance(recipe, TeacherRecipe):
         return _new_teacher(recipe, card)
     assert isinstance(recipe, StudentRecipe)
+    if recipe.pretrained != "none":
+        return _continued_student(recipe, card)
     size = recipe.image_size or min(data_size or DEFAULT_IMAGE_SIZE, MAX_DEFAULT_SIZE)
     if recipe.teacher == "required":
         raise DiffNBError(
@@ -96,6 +98,18 @@ def build_observer(
     widths, blocks = recipe.widths, recipe.blocks
     layout = Layout(kind="student", size=size, widths=widths, blocks=blocks, taught=taught)
     return Student(layout, card, SOURCE)
+
+
+def _continued_student(recipe: StudentRecipe, card: Card) -> Student:
+    """It drops any estimate of a teacher's hidden layer, which nothing would keep true."""
+    if recipe.teacher not in ("required", "none"):
+        raise DiffNBError("a student starts from `pretrained` or learns from a `teacher`, not both")
+    start = read_observer(recipe.pretrained)
+    if not isinstance(start, Student) or start.classes != card.classes:
+        raise DiffNBError(f"{recipe.pretrained} is not a student of {card.classes} classes")
+    student = Student(start.layout.replace(taught=False), card.descended_from(start.card), SOURCE)
+    student.load_state_dict(start.state_dict(), strict=False)
+    return student
 
 
 def _new_teacher(recipe: TeacherRecipe, card: Card) -> Teacher:

@@ -94,6 +94,23 @@ def test_a_student_learns_the_classes_and_its_teachers_hidden_layer(teacher, stu
     assert networks[1].card.training["parent"]["recipe"]["steps"] == 300
 
 
+def test_a_continued_student_starts_where_its_parent_ended_and_keeps_its_origin(
+    teach, student, benchmark, tmp_path
+):
+    def continued(parent, name):
+        recipe = load_observer_recipe("student", [], {"pretrained": str(parent)})
+        start, before = build_observer(recipe, 6, 8).eval(), read_observer(str(parent)).eval()
+        x = start.encode(benchmark.test.read())
+        assert start(x).logits.equal(before(x).logits)
+        return teach("student", tmp_path / name, pretrained=str(parent)).out
+
+    grandchild = read_observer(str(continued(continued(student, "child"), "grandchild")))
+    assert [recipe["steps"] for recipe in grandchild.card.recipes][:4] == [5, 5, 400, 300]
+    assert "taught by a diffusion model" in grandchild.description
+    untaught = teach("student", tmp_path / "untaught", teacher="none").out
+    assert "no diffusion model" in read_observer(str(continued(untaught, "other"))).description
+
+
 def test_frozen_levels_keep_the_denoisers_weights(teach, unconditional, tmp_path):
     tuned = read_observer(
         str(teach("teacher", tmp_path, pretrained=unconditional, frozen_levels=1).out)
@@ -123,6 +140,9 @@ def test_train_says_what_is_missing_or_mixed_up(diffnb, folders, unconditional, 
     assert "--set teacher=" in refusal("--config=student")
     assert "not a teacher" in refusal("--config=student", f"--set=teacher={student}")
     assert "student.json" in refusal("--config=student", f"--set=teacher={unconditional}")
+    assert "not a student of" in refusal("--config=student", "--set=pretrained=cifar100-student")
+    both = f"--set=pretrained={student}", f"--set=teacher={student}"
+    assert "not both" in refusal("--config=student", *both)
     assert "batch norms" in refusal("--config=student", "--set=teacher=none", "--batch-size=1")
     assert "different things" in refusal("--config=student", "--config=guide")
     copy = shutil.copytree(student, tmp_path / "student")
