@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import click
+import torch
 from torchvision.models import resnet18, resnet50
 
 from openood_diffnb.benchmark.boards import boards
@@ -49,6 +50,8 @@ def main(lab: Lab, names: tuple[str, ...]) -> None:
             for method in METHODS:
                 setup = setup_of(lab, method).at({})
                 detector = fit(setup.build(classifier, benchmark.context()), few)
+                if "steady" in detector.state:  # a trained network keeps all of diffknn's looks
+                    detector.state["steady"] = torch.ones_like(detector.state["steady"])
                 bank = detector.reference_images(whole)
                 costs.append(
                     (len(bank or ()), seconds(partial(Scorer(detector).score, few)) / len(few))
