@@ -118,6 +118,10 @@ class Network(nn.Module, ABC):
         self.eval().requires_grad_(False).to(execution.device).speed_up(execution.compile)
         return self
 
+    @property
+    def suits_winograd(self) -> bool:
+        return self.device.type == "cpu" and self.precision == "fp32"
+
     def speed_up(self, compile: bool) -> None:
         """Take the fastest form for the device that it is on."""
 

@@ -109,8 +109,8 @@ def teach(benchmark):
 
     def train(kind, out, **overrides):
         brief = {"steps": 5, "batch_size": 32, "warmup": 5, "flip": False, "precision": "fp32"}
-        small = {"widths": [8, 16, 32], "blocks": [0, 1, 0], "lessons_from": 0}
-        own = small if kind == "student" else {"frozen_levels": 0}
+        small = {"widths": [8, 16, 32], "blocks": [0, 1, 0], "zoomed": 0, "mixed": 0.15}
+        own = small if kind == "student" else {"zoomed": 0, "jitter": 0, "mixed": 0}
         recipe = load_observer_recipe(kind, [], brief | own | overrides)
         return train_network(recipe, benchmark.train, benchmark.val, 6, 8, out, ["digits"])
 

@@ -115,7 +115,7 @@ def test_training_of_format_2_continues(tmp_path):
 def test_a_student_opens_and_its_training_continues(tmp_path):
     student = read_observer(str(LATER / "student")).eval()
     logits = student(student.encode(PIXELS[:1])).logits
-    assert logits.abs().sum().item() == pytest.approx(1.3676, abs=1e-3)
+    assert logits.abs().sum().item() == pytest.approx(1.3780, abs=1e-3)
     recipe = load_observer_recipe("student", [], student.card.training["recipe"] | {"steps": 3})
     run = train_network(recipe, TRAIN, TRAIN, 2, 4, shutil.copytree(student.source, tmp_path / "s"))
     assert [row["step"] for row in run.history] == [2, 3]

@@ -57,7 +57,7 @@ class UNetDenoiser(Denoiser):
         frozen = not any(weight.requires_grad for weight in self.unet.parameters())
         if compile:  # with CUDA graphs, unless gradients have to outlive a pass
             self.unet.compile(mode="reduce-overhead" if frozen else "default")
-        elif frozen and self.device.type == "cpu" and self.precision == "fp32":
+        elif frozen and self.suits_winograd:
             use_winograd(self.unet)
 
     def backbone(self) -> Self:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..core.files import Tensors, write_tensors
 from ..core.hashing import digest
 from ..core.options import Options
+from ..denoisers.winograd import use_winograd
 from ..networks import Card, Network, NetworkManifest
 
 STUDENT_FORMAT = 1
@@ -63,6 +64,8 @@ class Observer(Network):
         nn.Module.to(self, memory_format=torch.channels_last)
         if compile:
             self.compile(dynamic=False)
+        elif self.suits_winograd and not any(x.requires_grad for x in self.parameters()):
+            use_winograd(self)
 
     def own_weights(self) -> Tensors:
         return self.state_dict()

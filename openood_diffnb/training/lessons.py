@@ -1,7 +1,6 @@
-"""What a teacher makes of the training images. It is too costly to ask in every epoch."""
+"""What a teacher makes of a student's examples, and how far the student is from that."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import torch
@@ -9,35 +8,46 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..core.execution import autocast
-from ..data.images import ImageSet
-from ..students.base import HIDDEN, TURNS, Observer
-
-
-def _answers(teacher: Observer, turn: int, pixels: Tensor) -> Tensor:
-    x = teacher.encode(pixels).rot90(turn, (2, 3))
-    with autocast(x.device, teacher.precision):
-        (hidden,) = teacher.batching.map(lambda part: [teacher(part).hidden], x)
-    return F.normalize(hidden.float()).half()
+from ..students.base import Observer, Reading
+from .recipe import StudentRecipe
+from .turning import LabelError, TurnedBatch
 
 
 @dataclass(frozen=True)
-class Lessons:
-    asked: Tensor  # TURNS × images: whether the teacher was shown that
-    answers: Tensor  # a row of zeros, then its unit hidden layer for each of those
+class Lesson(TurnedBatch):
+    """The teacher sees each example just as the student does (Beyer et al. 2022)."""
+
+    hidden: Tensor
+    logits: Tensor
 
     @classmethod
-    def given_by(cls, teacher: Observer, images: ImageSet, turned_share: float, seed: int) -> Self:
-        """For every upright image, and for a share of those in each other turn."""
-        chances = torch.rand(TURNS, len(images), generator=torch.Generator().manual_seed(seed))
-        asked = (chances < turned_share).index_fill(0, torch.tensor(0), True)
-        answers = [
-            images.select(rows).map(partial(_answers, teacher, turn), "Teacher")
-            for turn, chosen in enumerate(asked)
-            if (rows := chosen.nonzero()[:, 0].tolist())
-        ]
-        return cls(asked, torch.cat([torch.zeros(1, HIDDEN).half(), *answers]))
+    @torch.no_grad()
+    def given_by(cls, teacher: Observer, batch: TurnedBatch) -> Self:
+        def answers(x: Tensor) -> tuple[Tensor, Tensor]:
+            found = teacher(x)
+            return found.hidden.float(), found.logits.float()
 
-    def about(self, rows: Tensor, turns: Tensor) -> Tensor:
-        """The answer for each image and turn, or zeros where the teacher was not asked."""
-        places = self.asked.flatten().cumsum(0).view_as(self.asked) * self.asked
-        return self.answers[places[turns.cpu(), rows]].to(turns.device).float()
+        x = teacher.encode((batch.pixels + 1) * 127.5)
+        with autocast(x.device, teacher.precision):
+            return cls(batch.pixels, batch.targets, *teacher.batching.map(answers, x))
+
+
+class Imitation(LabelError):
+    """a CE + T^2 KL(teacher / T, student / T) + w (1 - cos of their hidden layers).
+
+    CE is the cross-entropy with the labels. The second term is that of Hinton et al. 2015.
+    """
+
+    def __init__(self, network: Observer, recipe: StudentRecipe) -> None:
+        super().__init__(network)
+        self.recipe = recipe
+
+    def errors(self, found: Reading, batch: TurnedBatch) -> Tensor:
+        assert isinstance(batch, Lesson)
+        recipe, heat = self.recipe, self.recipe.temperature
+        own, taught = ((x.float() / heat).log_softmax(1) for x in (found.logits, batch.logits))
+        return (
+            recipe.label_weight * super().errors(found, batch)
+            + heat**2 * F.kl_div(own, taught, reduction="none", log_target=True).sum(1)
+            + recipe.hidden_weight * (1 - F.cosine_similarity(found.hidden.float(), batch.hidden))
+        )

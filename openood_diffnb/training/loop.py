@@ -78,9 +78,8 @@ class Training[NetworkT: Network, RecipeT: Optimisation](ABC):
         self.history: list[dict[str, float]] = []
         self.seconds = 0.0
         self._announced = False
-        self._prepared = self._prepare(
-            self._resume() if on_main((out / folder.STATE_FILE).exists) else {}
-        )
+        if on_main((out / folder.STATE_FILE).exists):
+            self._resume()
 
     @property
     def kind(self) -> str:
@@ -95,10 +94,6 @@ class Training[NetworkT: Network, RecipeT: Optimisation](ABC):
     def _optimizer(self) -> torch.optim.Optimizer:
         lr, decay = self.recipe.lr, self.recipe.weight_decay
         return torch.optim.AdamW(self.weights.values(), lr, weight_decay=decay, fused=True)
-
-    def _prepare(self, kept: Tensors) -> Tensors:
-        """Do what precedes the first step. A resumed run gets the result back as `kept`."""
-        return {}
 
     def _write(self, scratch: Path) -> None:
         self.network.write(scratch)
@@ -256,17 +251,16 @@ class Training[NetworkT: Network, RecipeT: Optimisation](ABC):
             **prefixed("weights", self.weights | self._statistics()),
             **prefixed("ema", dict(zip(self.weights, self.ema.shadow_params, strict=True))),
             **prefixed("optimizer", optimizer_tensors(self.optimizer)),
-            **prefixed("prepared", self._prepared),
         }
         with out.writing(keep_earlier=True) as scratch:
             write_tensors(scratch / folder.STATE_FILE, tensors, notes)
 
-    def _resume(self) -> Tensors:
+    def _resume(self) -> None:
         tensors, notes = on_main(lambda: folder.read_state(self.out))
         if notes["kind"] != self.kind:
             raise DiffNBError(f"{self.out} holds a {notes['kind']}; choose another --out")
         wanted = self.recipe.identity()
-        changed = [f"{k}={v}" for k, v in notes["recipe"].items() if wanted[k] != v]
+        changed = [f"{k}={v}" for k, v in notes["recipe"].items() if wanted.get(k) != v]
         if changed or not self.examples.match(notes["data"]):
             raise DiffNBError(
                 f"{self.out} was trained with {', '.join(changed) or 'other images'}; use the "
@@ -281,4 +275,3 @@ class Training[NetworkT: Network, RecipeT: Optimisation](ABC):
         if notes["scaler"]:
             self.scaler.load_state_dict(notes["scaler"])
         tell("Resuming from step %d", self.step)
-        return under("prepared", tensors)

@@ -83,6 +83,8 @@ class ObserverRecipe(Optimisation):
     """How the examples of a teacher or a student are varied."""
 
     shift: Share
+    zoomed: Share
+    recoloured: Share
     jitter: Share
     erased: Share
     mixed: Share
@@ -105,8 +107,8 @@ class StudentRecipe(ObserverRecipe):
     image_size: int = Field(ge=0, le=1024)
     widths: Listed[Annotated[int, Field(ge=8, le=4096)]] = Field(min_length=2, max_length=8)
     blocks: Listed[Annotated[int, Field(ge=0, le=64)]]
-    turned_lessons: Share
-    lessons_from: float = Field(ge=0, lt=1)
+    label_weight: float = Field(ge=0)
+    temperature: float = Field(gt=0)
     hidden_weight: float = Field(ge=0)
 
     @model_validator(mode="after")

@@ -1,25 +1,23 @@
 """Training a teacher or a student to tell each image's class and turn."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
 
 from ..core.errors import DiffNBError
 from ..core.execution import Execution
-from ..core.files import Tensors
-from ..core.processes import tell, world_size
+from ..core.processes import world_size
 from ..data.images import ImageSet
 from ..denoisers.loading import read_unet
 from ..networks import Card
-from ..students.base import CARD_FILE, Layout, Manifest, Observer, Reading
+from ..students.base import CARD_FILE, Layout, Manifest, Observer
 from ..students.loading import observer_folder, read_observer
 from ..students.student import Student
 from ..students.teacher import Teacher
 from .building import SOURCE
 from .examples import Batch, Examples, Objective
-from .lessons import Lessons
+from .lessons import Imitation, Lesson
 from .loop import Training
 from .muon import Muon
 from .recipe import (
@@ -29,46 +27,9 @@ from .recipe import (
     StudentRecipe,
     TeacherRecipe,
 )
-from .turning import TurnedBatch, TurnedExamples
+from .turning import LabelError, TurnedBatch, TurnedExamples
 
 MIN_BATCH = 3  # so that no piece of a batch is a single image
-
-
-class LabelError(Objective):
-    """The cross-entropy with the class and the turn (Lee et al. 2020)."""
-
-    def __init__(self, network: Observer) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, batch: TurnedBatch) -> tuple[Tensor, Tensor]:
-        errors = self._errors(self.network(batch.pixels), batch)
-        return errors, errors
-
-    def _errors(self, found: Reading, batch: TurnedBatch) -> Tensor:
-        return F.cross_entropy(found.logits.float(), batch.targets, reduction="none")
-
-    @torch.no_grad()
-    def mean_error(self, batch: Batch) -> float:
-        assert isinstance(batch, TurnedBatch)
-        network = self.network.eval()
-        (logits,) = network.batching.map(lambda x: [network(x).logits], batch.pixels)
-        right = logits.argmax(1) == batch.targets.argmax(1)
-        tell("Class and turn are right for %.1f%%", 100 * right.float().mean().item())
-        return F.cross_entropy(logits, batch.targets).item()
-
-
-class Imitation(LabelError):
-    """The cross-entropy + w (|h| - h . s), for the teacher's hidden layer h and the student's s.
-
-    s is of unit length, and so is h unless it is a mix, or the zero of a missing lesson.
-    """
-
-    weight = 0.0
-
-    def _errors(self, found: Reading, batch: TurnedBatch) -> Tensor:
-        apart = batch.hidden.norm(dim=1) - (batch.hidden * F.normalize(found.hidden.float())).sum(1)
-        return super()._errors(found, batch) + self.weight * apart
 
 
 def build_observer(
@@ -86,7 +47,7 @@ def build_observer(
     if recipe.teacher == "required":
         raise DiffNBError(
             "a student needs --set teacher=FOLDER, from `diffnb train --config teacher`; "
-            "teacher=none trains it from scratch"
+            "--config scratch trains one without"
         )
     if taught := recipe.teacher != "none":
         teacher = Manifest.read(observer_folder(recipe.teacher))
@@ -156,24 +117,14 @@ class StudentTraining(ObserverTraining):
 
     def _objective(self) -> Objective:
         untaught = super()._objective()
-        return Imitation(self.network) if self.network.layout.taught else untaught
+        return Imitation(self.network, self.recipe) if self.network.layout.taught else untaught
+
+    @cached_property
+    def teacher(self) -> Observer:
+        execution = Execution(self.network.device, self.precision, self.recipe.compile)
+        return read_observer(self.recipe.teacher).prepare(execution)
 
     def train_step(self, batch: Batch) -> float:
-        recipe = self.recipe
-        begun = self.step >= int(recipe.lessons_from * recipe.steps)
-        if begun and isinstance(self.objective, Imitation):
-            self.objective.weight = recipe.hidden_weight
-        return super().train_step(batch)
-
-    def _prepare(self, kept: Tensors) -> Tensors:
-        if not self.network.layout.taught:
-            return {}
-        recipe, examples = self.recipe, self.examples
-        if kept:
-            examples.lessons = Lessons(**kept)
-        else:
-            execution = Execution(self.network.device, self.precision, recipe.compile)
-            teacher = read_observer(recipe.teacher).prepare(execution)
-            share = recipe.turned_lessons
-            examples.lessons = Lessons.given_by(teacher, examples.images, share, recipe.seed)
-        return vars(examples.lessons)
+        assert isinstance(batch, TurnedBatch)
+        taught = self.network.layout.taught
+        return super().train_step(Lesson.given_by(self.teacher, batch) if taught else batch)

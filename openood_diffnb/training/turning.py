@@ -1,4 +1,4 @@
-"""The examples of a teacher or a student: varied images, half of them turned."""
+"""The task of a teacher or a student: the class and the turn of varied images."""
 
 from dataclasses import dataclass
 
@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..core.processes import tell
 from ..data.images import ImageSet
-from ..students.base import TURNS, Observer
-from .examples import BATCH_STREAM, VALIDATION_STREAM, Batch, Examples
-from .lessons import Lessons
+from ..students.base import TURNS, Observer, Reading
+from .examples import BATCH_STREAM, VALIDATION_STREAM, Batch, Examples, Objective
 from .recipe import ObserverRecipe
 
 ERASED_SIDE = 3 / 8
+ZOOMED_SIDES = 0.55, 1.25  # of the window that is shown, as shares of the image's
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,30 @@ class TurnedBatch(Batch):
     """Its `pixels` are the network's input already."""
 
     targets: Tensor  # the probability of each turn and class
-    hidden: Tensor  # the teacher's, if there are lessons
+
+
+class LabelError(Objective):
+    """The cross-entropy with the class and the turn (Lee et al. 2020)."""
+
+    def __init__(self, network: Observer) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, batch: TurnedBatch) -> tuple[Tensor, Tensor]:
+        errors = self.errors(self.network(batch.pixels), batch)
+        return errors, errors
+
+    def errors(self, found: Reading, batch: TurnedBatch) -> Tensor:
+        return F.cross_entropy(found.logits.float(), batch.targets, reduction="none")
+
+    @torch.no_grad()
+    def mean_error(self, batch: Batch) -> float:
+        assert isinstance(batch, TurnedBatch)
+        network = self.network.eval()
+        (logits,) = network.batching.map(lambda x: [network(x).logits], batch.pixels)
+        right = logits.argmax(1) == batch.targets.argmax(1)
+        tell("Class and turn are right for %.1f%%", 100 * right.float().mean().item())
+        return F.cross_entropy(logits, batch.targets).item()
 
 
 def _where(chosen: Tensor, this: Tensor, otherwise: Tensor) -> Tensor:
@@ -43,25 +67,46 @@ def _squares(like: Tensor, centres: Tensor, sides: Tensor | float) -> Tensor:
     return rows.T[:, None, :, None] & columns.T[:, None, None]
 
 
+def _zoomed(x: Tensor, chances: Tensor) -> Tensor:
+    """A window of each image, whose size and place `chances` (3 × N) choose."""
+    least, most = ZOOMED_SIDES
+    side = least * (most / least) ** chances[0]
+    centre = (2 * chances[1:] - 1) * (1 - side)
+    affine = torch.cat([side[:, None].expand(-1, 2).diag_embed(), centre.T[:, :, None]], 2)
+    grid = F.affine_grid(affine, list(x.shape), align_corners=False)
+    return F.grid_sample(x, grid, "bicubic", "reflection", align_corners=False)
+
+
+def _recoloured(x: Tensor, chances: Tensor) -> Tensor:
+    """Each image's channels, in the order of its `chances` (3 × N)."""
+    return x.take_along_dim(chances[: x.shape[1]].argsort(0).T[:, :, None, None], 1)
+
+
 class TurnedExamples(Examples):
+    """Half of them are upright."""
+
     def __init__(self, images: ImageSet, recipe: ObserverRecipe, network: Observer) -> None:
         super().__init__(images, torch.tensor(images.require_labels()), recipe, network)
         self.recipe, self.classes = recipe, network.classes
-        self.lessons: Lessons | None = None
 
     def batch(self, step: int) -> TurnedBatch:
         random, rows = self._generator(BATCH_STREAM, step), self._rows(step)[self._own]
-        chances = torch.rand(15, self.recipe.batch_size, generator=random)[:, self._own]
+        chances = torch.rand(23, self.recipe.batch_size, generator=random)[:, self._own]
         chances = chances.to(self.network.device)
-        x = self._varied(self.network.encode(self._pixels(rows)), chances[:9])
-        batch = self._turned(x, rows, chances[9])
-        return self._mixed(batch, chances[10:]) if self.recipe.mixed else batch
+        distorting, varying, (turning,), mixing = chances.split([8, 9, 1, 5])
+        x = self._distorted(self.network.encode(self._pixels(rows)), distorting)
+        batch = self._turned(self._varied(x, varying), rows, turning)
+        return self._mixed(batch, mixing) if self.recipe.mixed else batch
 
     def fixed(self) -> TurnedBatch:
         rows = torch.arange(len(self.images))
         chances = torch.rand(len(rows), generator=self._generator(VALIDATION_STREAM, 0))
         x = self.network.encode(self._pixels(rows))
         return self._turned(x, rows, chances.to(x.device))
+
+    def _distorted(self, x: Tensor, chances: Tensor) -> Tensor:
+        x = _where(chances[0] < self.recipe.zoomed, _zoomed(x, chances[1:4]), x)
+        return _where(chances[4] < self.recipe.recoloured, _recoloured(x, chances[5:]), x)
 
     def _varied(self, x: Tensor, chances: Tensor) -> Tensor:
         recipe, shift = self.recipe, min(round(self.recipe.shift * x.shape[2]), x.shape[2] - 1)
@@ -78,8 +123,7 @@ class TurnedExamples(Examples):
         for quarters in range(1, TURNS):
             turned = _where(turns == quarters, x.rot90(quarters, (2, 3)), turned)
         targets = turns * self.classes + self.labels[rows].to(x.device)
-        hidden = self.lessons.about(rows, turns) if self.lessons else x.new_zeros(len(x), 0)
-        return TurnedBatch(turned, F.one_hot(targets, TURNS * self.classes).float(), hidden)
+        return TurnedBatch(turned, F.one_hot(targets, TURNS * self.classes).float())
 
     def _mixed(self, batch: TurnedBatch, chances: Tensor) -> TurnedBatch:
         """Blends (Zhang et al. 2018) and splices (Yun et al. 2019) with the next example."""
@@ -87,5 +131,5 @@ class TurnedExamples(Examples):
         splice = _squares(x, chances[2:4], amount.sqrt()).float()
         other = _where(chances[4] < 0.5, splice, amount.view(-1, 1, 1, 1))
         share = other.mean((1, 2, 3))[:, None]
-        targets, hidden = (y.lerp(y.roll(1, 0), share) for y in (batch.targets, batch.hidden))
-        return TurnedBatch(x.lerp(x.roll(1, 0), other), targets, hidden)
+        targets = batch.targets.lerp(batch.targets.roll(1, 0), share)
+        return TurnedBatch(x.lerp(x.roll(1, 0), other), targets)

@@ -43,7 +43,7 @@ def test_a_score_ignores_batch_order_and_train_mode(build, benchmark, name, opti
     [
         ("condrecon", {"denoiser": "auto"}, "diffnb train --id"),
         ("diffknn", {"denoiser": "exact"}, "has none"),
-        ("diffknn", {"student": "auto", "opinion": "student"}, "--config student"),
+        ("diffknn", {"student": "auto", "opinion": "student"}, "--config scratch"),
         ("diffknn", {"student": "a", "denoiser": "b"}, "uses no student"),
         ("diffknn", {"student": "./nowhere"}, "neither the folder"),
         (

@@ -1,4 +1,6 @@
+import math
 import shutil
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -6,15 +8,19 @@ import torch
 from torch.nn import functional as F
 
 from openood_diffnb import DiffNBError, load_denoiser
+from openood_diffnb.core.execution import Execution
 from openood_diffnb.core.files import read_json, write_json
+from openood_diffnb.denoisers.winograd import WinogradConv2d
+from openood_diffnb.students.base import Reading
 from openood_diffnb.students.loading import read_observer
-from openood_diffnb.training.lessons import Lessons
+from openood_diffnb.training.lessons import Imitation, Lesson
 from openood_diffnb.training.muon import Muon
 from openood_diffnb.training.recipe import load_observer_recipe
 from openood_diffnb.training.teaching import build_observer
-from openood_diffnb.training.turning import TurnedExamples
+from openood_diffnb.training.turning import ZOOMED_SIDES, TurnedExamples
 
-PLAIN = {"teacher": "none", "flip": False, "shift": 0, "jitter": 0, "erased": 0, "mixed": 0}
+VARIATIONS = ("shift", "zoomed", "recoloured", "jitter", "erased", "mixed")
+PLAIN = {"teacher": "none", "flip": False} | dict.fromkeys(VARIATIONS, 0)
 
 
 def examples(images, **settings):
@@ -45,27 +51,47 @@ def test_a_mixed_target_follows_the_share_of_each_image(benchmark):
     torch.testing.assert_close(shares @ torch.linspace(-1, 1, 6), batch.pixels.mean((1, 2, 3)))
 
 
-def test_a_lesson_is_the_teachers_hidden_layer_for_that_image_and_turn(teacher, benchmark):
-    network, images = read_observer(teacher).eval(), benchmark.train.spread(60)
-    turned = examples(images)
-    turned.lessons = Lessons.given_by(network.requires_grad_(False), images, 0.5, seed=0)
-    batch = turned.batch(0)
-    given, upright = batch.hidden.any(1), batch.targets.argmax(1) < 6
-    assert given[upright].all() and 0.2 < given[~upright].float().mean() < 0.8
-    expected = F.normalize(network(batch.pixels[given]).hidden)
-    torch.testing.assert_close(batch.hidden[given], expected, atol=1e-3, rtol=0)
+def test_a_recoloured_example_has_the_same_channels_in_any_order(benchmark):
+    colour = torch.tensor([0, 51, 255], dtype=torch.uint8).view(1, 3, 1, 1)
+    flat = type(benchmark.train).from_pixels(colour.expand(200, 3, 8, 8), [0] * 200)
+    found = (examples(flat, recoloured=1).batch(0).pixels[..., 0, 0] + 1) * 127.5
+    assert {*map(tuple, found.round().tolist())} == {*permutations((0, 51, 255))}
 
 
-def test_lessons_begin_after_their_share_of_a_run_however_short(teach, teacher, tmp_path):
-    def trained(name, **settings):
-        return teach("student", tmp_path / name, clip=1e9, **settings).network
+def test_a_zoom_scales_a_ramps_slope_by_the_side_of_its_window(benchmark):
+    ramp = (torch.arange(8, dtype=torch.uint8) * 30).expand(300, 3, 8, 8)
+    batch = examples(type(benchmark.train).from_pixels(ramp, [0] * 300), zoomed=1).batch(0)
+    rows = batch.pixels[batch.targets.argmax(1) == 0, 0, 0] * 127.5
+    sides = (rows[:, 5] - rows[:, 2]) / 90
+    assert (sides.min().item(), sides.max().item()) == pytest.approx(ZOOMED_SIDES, abs=0.1)
 
-    untaught = trained("none", teacher="none")
-    late, early = (trained(f"{x}", teacher=teacher, lessons_from=x) for x in (0.99, 0.5))
-    # A lesson moves the convolutions at once, and the output layer only a step later.
-    assert not late.levels[0][0][0].weight.allclose(untaught.levels[0][0][0].weight, atol=1e-6)
-    assert late.output.weight.allclose(untaught.output.weight, atol=1e-6)
-    assert not early.output.weight.allclose(untaught.output.weight, atol=1e-6)
+
+def test_a_lesson_is_the_teachers_reading_of_the_very_example(teacher, benchmark):
+    network = read_observer(teacher).eval().requires_grad_(False)
+    batch = examples(benchmark.train.spread(60), mixed=1, zoomed=1).batch(0)
+    lesson, expected = Lesson.given_by(network, batch), network(batch.pixels)
+    torch.testing.assert_close(lesson.hidden, expected.hidden, atol=1e-3, rtol=0)
+    torch.testing.assert_close(lesson.logits, expected.logits, atol=1e-3, rtol=0)
+
+
+def test_the_imitation_loss_has_its_closed_form():
+    settings = {"temperature": 2, "label_weight": 3, "hidden_weight": 5}
+    recipe = load_observer_recipe("student", [], PLAIN | settings)
+    row = torch.tensor([[1.0, 0]])
+    # The teacher's odds are 9 to 1, and so 3 to 1 when softened. The student's are even.
+    lesson = Lesson(row, targets=row, hidden=row, logits=row * math.log(9))
+    found = Reading([], row, hidden=row.flip(1), logits=0 * row)
+    divergence = 0.75 * math.log(1.5) + 0.25 * math.log(0.5)
+    errors = Imitation(build_observer(recipe, 6, 8), recipe).errors(found, lesson)
+    assert errors.item() == pytest.approx(3 * math.log(2) + 4 * divergence + 5)
+
+
+def test_a_prepared_student_reads_as_the_plain_one_does():
+    plain, fast = (read_observer("cifar10-student").eval() for _ in range(2))
+    fast.prepare(Execution(torch.device("cpu"), "fp32", False))
+    assert any(isinstance(layer, WinogradConv2d) for layer in fast.modules())
+    x = torch.rand(8, 3, 32, 32, generator=torch.Generator().manual_seed(0)) * 2 - 1
+    torch.testing.assert_close(fast(x).logits, plain(x).logits, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("bfloat16", [False, True])

@@ -49,8 +49,8 @@ def _choose_student(
     if (student := default_student(context.data_name, classifier)) is None:
         raise DiffNBError(
             "opinion=student needs a student of your in-distribution images. Train one with\n"
-            f"    diffnb train {context.train_arguments} --config student --set teacher=none "
-            "--out runs/student\nand then set the option student=runs/student."
+            f"    diffnb train {context.train_arguments} --config scratch --out runs/student\n"
+            "and then set the option student=runs/student."
         )
     return options.replace(student=student)
 
