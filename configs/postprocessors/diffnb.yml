@@ -19,7 +19,7 @@ postprocessor:
     bank_images: 50000
     # Drawing neighbours with a sampler
     timestep: auto
-    steps: 2
+    steps: 3
     sampler: ddim
     spacing: uniform
     guidance: 8.0
